@@ -1,0 +1,81 @@
+"""Time per member on one core, t = 0 to 1: against neuraloperator, Exponax and our own solver."""
+
+import itertools
+
+import numpy as np
+from harness import TIMES, converged, errors, frames, fresh_states, kernel_seconds, seconds, use_one_core
+
+import shoal
+from shoal.physics.periodic import resample
+
+use_one_core()
+
+import exponax  # noqa: E402
+import jax  # noqa: E402
+import torch  # noqa: E402
+from neuralop.models import FNO  # noqa: E402
+
+torch.set_num_threads(1)
+
+
+def error_of(name, initial, true, **settings):
+    return errors(frames(shoal.load(name, **settings).predict(initial)), true).mean()
+
+
+@torch.inference_mode()
+def fno_seconds(initial):
+    """The paper's size and its 200 steps: 4 layers of width 20, and 12 modes each way. At its best batch."""
+    network = FNO((24, 22), 2, 2, 20, lifting_channel_ratio=0, use_channel_mlp=False).eval()
+
+    def roll_out(state):
+        for _ in range(200):
+            state = network(state)
+
+    states = torch.from_numpy(initial)
+    return min(seconds(lambda n=n: roll_out(states[:n]), repeats=1) / n for n in (1, 2, 4))
+
+
+def exponax_runs(initial, true):
+    """(seconds, error, settings) over grids, orders, steps and dealiasing. Resampling is not charged to it."""
+    steps_by_order = [(2, 100), (3, 25), (3, 40), (4, 16), (4, 25)]
+    for grid, dealiasing in ((96, 1.0), (112, 1.0), (128, 1.0), (144, 2 / 3), (160, 2 / 3)):
+        for order, steps in steps_by_order:
+            options = {"diffusivity": 0.005, "order": order, "dealiasing_fraction": dealiasing}
+            stepper = exponax.stepper.Burgers(2, 1.0, grid, 0.1 / steps, **options)
+            # Its repeated stepper stays in Fourier space between frames.
+            roll_out = jax.jit(exponax.rollout(exponax.RepeatedStepper(stepper, steps), len(TIMES)))
+            fine = [resample(state, grid) for state in initial]
+            predicted = []
+            for state in fine:
+                predicted.append([resample(np.array(frame), 64) for frame in roll_out(state)])
+                if not errors(np.array(predicted), true[: len(predicted)]).mean() < 0.003:
+                    break
+            else:
+                time = seconds(lambda f=roll_out, q=fine[0]: f(q).block_until_ready(), repeats=2)
+                settings = f"{grid}², order {order}, {10 * steps} steps, dealiasing {dealiasing:.2g}"
+                yield time, errors(np.array(predicted), true).mean(), settings
+
+
+initial = fresh_states(128)
+true = converged(initial)
+stencil, solver = (kernel_seconds(name, initial) for name in ("burgers/stencil", "burgers/solver"))
+stencil_error = error_of("burgers/stencil", initial, true)
+print(f"burgers/stencil  {1e3 * stencil:8.2f} ms  error {stencil_error:.4f}")
+print(f"burgers/solver   {1e3 * solver:8.2f} ms  error {error_of('burgers/solver', initial, true):.4f}")
+
+scan = ((r, error_of("burgers/solver", initial, true, refinement=r)) for r in np.arange(1, 0.3, -0.025))
+as_good = list(itertools.takewhile(lambda run: run[1] <= stencil_error, scan))
+time, refinement, error = min((kernel_seconds("burgers/solver", initial, refinement=r), r, e) for r, e in as_good)
+print(f"  refinement {refinement:.3g} {1e3 * time:6.2f} ms  error {error:.4f}: the stencil is {time / stencil:.1f}x")
+
+time = fno_seconds(initial)
+print(f"neuraloperator   {1e3 * time:8.0f} ms: the stencil is {time / stencil:.0f}x")
+
+few = slice(8)
+solver, target = kernel_seconds("burgers/solver", initial[few]), error_of("burgers/solver", initial[few], true[few])
+print(f"On 8 members, burgers/solver takes {1e3 * solver:.2f} ms at error {target:.5f}. Exponax:")
+runs = sorted(exponax_runs(initial[few], true[few]))
+for index, (time, error, settings) in enumerate(runs):
+    if all(error < faster[1] for faster in runs[:index]):
+        verdict = "  <- as accurate" if error <= target else ""
+        print(f"  {1e3 * time:6.0f} ms  error {error:.5f}  {time / solver:4.0f}x  {settings}{verdict}")

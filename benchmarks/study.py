@@ -1,0 +1,65 @@
+"""A study's throughput and memory on two warm Ray workers."""
+
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import psutil
+from harness import SEED, fresh_states, kernel_seconds
+
+import shoal
+
+WORKERS = 2
+
+
+def run(pool, members, **study):
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        began = time.perf_counter()
+        study = {"model": "burgers/stencil", "members": members, "seed": SEED, "keep": "quantities"} | study
+        shoal.run(study, Path(folder, "study.zarr"), workers=pool)
+        return time.perf_counter() - began
+
+
+def memory():
+    """Proportional set size of this process and all of Ray's, in GB."""
+    total = 0
+    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+        try:
+            total += process.memory_full_info().pss
+        except psutil.NoSuchProcess:
+            continue
+    return total / 1e9
+
+
+def peak_memory(members, **study):
+    """Idle Ray's memory, and the peak during a study, on a cluster of its own."""
+    with shoal.pool(WORKERS, device="cpu") as pool:
+        time.sleep(3)
+        samples, done = [memory()], threading.Event()
+
+        def watch():
+            while not done.wait(0.1):
+                samples.append(memory())
+
+        watcher = threading.Thread(target=watch)
+        watcher.start()
+        run(pool, members, **study)
+        done.set()
+        watcher.join()
+    return samples[0], max(samples)
+
+
+with shoal.pool(WORKERS, device="cpu") as pool:
+    run(pool, 1000)
+    for _ in range(3):
+        bare = 1 / kernel_seconds("burgers/stencil", fresh_states(1024))
+        rate = 20_000 / run(pool, 20_000)
+        print(f"bare kernel {bare:,.0f} members/s; study {rate:,.0f}: {rate / WORKERS / bare:.0%} of {WORKERS} kernels")
+
+for members, study in ((20_000, {}), (4096, {"keep": "fields", "times": [0.1, 0.5, 1]})):
+    (idle, peak), (_, tenfold) = (peak_memory(count, **study) for count in (members, 10 * members))
+    print(
+        f"keep: {study.get('keep', 'quantities')}: idle {idle:.2f} GB; peak {peak:.2f} GB at {members:,} members "
+        f"and {tenfold:.2f} GB at ten times as many ({tenfold / peak - 1:+.0%})"
+    )

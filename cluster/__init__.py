@@ -1,0 +1,1 @@
+"""All that knows Ray: starting or joining a cluster, ensemble actors and training workers."""

@@ -1,0 +1,109 @@
+"""Joining a Ray cluster, or starting a private one that stays on loopback."""
+
+import logging
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+import ray
+from ray._private import ray_constants
+from ray._raylet import AuthenticationTokenLoader
+
+from shoal.emulators.devices import DeviceChoice, resolve_device
+from shoal.ensemble.workers import cores
+from shoal.physics.errors import ShoalError
+
+# By default Ray binds to the interface that faces the internet, and reports on itself.
+_PRIVATE = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name, this selects 127.0.0.1 on Linux too
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "RAY_GRAFANA_HOST": "DISABLED",
+    "RAY_PROMETHEUS_HOST": "http://127.0.0.1:9090",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+}
+# Only tasks' descriptions and statistics travel through Ray. Fields go straight to the store.
+_OBJECT_STORE_BYTES = 512 * 2**20
+
+
+@contextmanager
+def connect(address: str | None, workers: int | None, device: DeviceChoice) -> Iterator[None]:
+    """Use the cluster at `address`, or the one this process has already joined, or an embedded one."""
+    if ray.is_initialized():
+        yield
+    elif address is None:
+        gpus = None if resolve_device(device) == "cuda" else 0
+        with embedded(max(workers or 0, cores()), gpus):
+            yield
+    else:
+        try:
+            ray.init(address, logging_level=logging.ERROR)
+        except (ConnectionError, ValueError, RuntimeError, ray.exceptions.AuthenticationError) as error:
+            cause = str(error).splitlines()[0]
+            raise ShoalError(f"cannot join Ray at {address} ({cause:.150}): check --address") from None
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def embedded(cpus: int, gpus: int | None) -> Iterator[None]:
+    """A one-node cluster that listens on loopback, contacts nothing, and ends with the block."""
+    tokens = AuthenticationTokenLoader.instance()
+    with ExitStack() as stack:
+        stack.enter_context(_environment(_PRIVATE | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}))
+        # Ray read the first of those variables when it was imported.
+        stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        # Without this file in its home, Ray's head asks cloud metadata services where it is running.
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="shoal-ray-")))
+        (home / "ray_bootstrap_config.yaml").write_text("{}")
+        moved = {
+            "HOME": str(home),
+            "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
+            "PYTHONUSERBASE": site.getuserbase(),
+        }
+        # The access token lasts as long as this cluster, and Ray would remember an earlier one.
+        tokens.reset_cache()
+        stack.callback(tokens.reset_cache)
+        stack.callback(ray.shutdown, wait_for_processes=True)
+        with _environment(moved):
+            ray.init(
+                "local",
+                num_cpus=cpus,
+                num_gpus=gpus,
+                object_store_memory=_OBJECT_STORE_BYTES,
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+            )
+        yield
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+def capacity(device: DeviceChoice) -> tuple[int, int]:
+    """The cluster's CPUs, and those of its GPUs that `device` allows."""
+    resources = ray.cluster_resources()
+    gpus = 0 if device == "cpu" else int(resources.get("GPU", 0))
+    if device == "cuda" and not gpus:
+        raise ShoalError("device is cuda, but the Ray cluster has no GPU: add one, or use --device cpu")
+    return int(resources.get("CPU", 0)), gpus

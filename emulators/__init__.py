@@ -1,0 +1,1 @@
+"""Networks, their training loop and their files."""

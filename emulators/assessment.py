@@ -1,0 +1,98 @@
+"""Measuring weights on cases that they were never trained on: to choose among them, and for their card."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from shoal.emulators.course import Case, Cases, Course, Purpose
+from shoal.emulators.designs import load_design
+from shoal.emulators.folder import Card, Range
+from shoal.emulators.network import Network, settings_of
+from shoal.emulators.teacher_loss import relative_errors
+from shoal.emulators.team import Team
+from shoal.physics.measures import describe, relative_error
+from shoal.physics.problem import Arrays
+from shoal.physics.progress import Progress, Report
+
+# The range reaches this far past the extremes that were measured, so that their like is not refused.
+_MARGIN = 0.05
+_CASES_AT_ONCE = 32
+
+
+def _tenths(until: float, step: float) -> list[float]:
+    """Up to ten whole numbers of steps, evenly spread up to `until`."""
+    steps = round(until / step)
+    return [step * k for k in sorted({math.ceil(steps * tenth / 10) for tenth in range(1, 11)})]
+
+
+class Validation:
+    """The error by which checkpoints are chosen. It looks no further in time than training does."""
+
+    def __init__(self, course: Course, team: Team) -> None:
+        self._course, self._team = course, team
+        self._times = _tenths(course.horizon, course.step)
+        cases = [course.validation[index] for index in team.share(course.validation_members)]
+        solved = course.solve(cases, [0.0, *self._times], team.threads)
+        self._true = torch.from_numpy(np.stack(solved)).to(team.device)
+        self._settings = settings_of([c.problem for c in cases], load_design(course.network).inputs, team.device)
+
+    @torch.no_grad()
+    def error(self, network: Network) -> float:
+        frames = network.frames(self._true[:, 0], self._times, self._course.step, self._settings)
+        errors = relative_errors(torch.stack(list(frames), dim=1), self._true[:, 1:])
+        return self._team.add_up(errors.mean(dim=1).sum()).item() / self._course.validation_members
+
+
+def assess(course: Course, weights: Arrays, team: Team, report: Report) -> Card:
+    """Measure the weights through the engine that will serve them. What was measured becomes their range."""
+    problem, design = course.problem, load_design(course.network)
+    times, members = _tenths(course.until, course.step), course.covered_members
+    own = Cases([(problem, problem.default_inputs()["initial"])], {}, course.seed, Purpose.ERROR)
+    engines = {}
+
+    def errors_of(cases: Sequence[Case]) -> list[float]:
+        errors = []
+        for case, true in zip(cases, course.solve(cases, times, team.threads), strict=True):
+            if case.problem not in engines:
+                engines[case.problem] = design.engine(problem, case.problem, course.step, weights, "cpu")
+            predicted = engines[case.problem](case.initial[np.newaxis], times)[0]
+            errors.append(float(np.nan_to_num(relative_error(predicted, true).mean(), nan=1e30)))
+        return errors
+
+    own_errors, range_errors, measures = [], [], []
+    for start in range(0, members, _CASES_AT_ONCE):
+        indices = range(start, min(start + _CASES_AT_ONCE, members))
+        usual = [own[index] for index in indices]
+        covered = _restarted(course, [course.covered[index] for index in indices], start, team)
+        own_errors += errors_of(usual)
+        range_errors += errors_of(covered)
+        measures += [describe(case.initial[np.newaxis], problem.grid) for case in covered]
+        report(Progress("measuring", indices.stop, members))
+
+    states = {}
+    for name in measures[0].keys() - design.invariances:
+        values = [float(measure[name][0]) for measure in measures]
+        least = min(values) - _MARGIN * max(values) if name == "amplitude" else 0.0
+        states[name] = (_rounded(max(least, 0.0)), _rounded((1 + _MARGIN) * max(values)))
+    grids = [source.grid for source, _ in course.covered.sources]
+    covers = Range(
+        course.until, {**course.covered.vary, "grid": (min(grids), max(grids))}, dict(sorted(states.items()))
+    )
+    figures = (_rounded(figure) for figure in (np.mean(own_errors), np.mean(range_errors), max(range_errors)))
+    network = {"kind": course.network["kind"], **dataclasses.asdict(design)}
+    return Card(problem.name, dataclasses.asdict(problem), network, course.step, course.loss_name, covers, *figures)
+
+
+def _restarted(course: Course, cases: list[Case], start: int, team: Team) -> list[Case]:
+    """Each round of the sources starts from the next of t = 0 and the restart times, to cover developed states."""
+    times = (0.0, *course.restarts)
+    rounds = (index // len(course.covered.sources) for index in range(start, start + len(cases)))
+    solved = zip(cases, course.solve(cases, times, team.threads), rounds, strict=True)
+    return [Case(case.problem, frames[turn % len(times)]) for case, frames, turn in solved]
+
+
+def _rounded(value: float | np.floating) -> float:
+    return float(f"{value:.3g}")

@@ -1,0 +1,115 @@
+"""All that the training loop is handed: the network, its cases, its teacher and its schedule."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from shoal.physics.errors import ShoalError
+from shoal.physics.model import Model, Status
+from shoal.physics.problem import Distribution, FieldProblem
+
+
+class Purpose(IntEnum):
+    """Each has its own random stream, apart from the others and from every study's."""
+
+    TRAINING = 0
+    VALIDATION = 1
+    RANGE = 2
+    ERROR = 3
+    SCHEDULE = 4
+
+
+class Case(NamedTuple):
+    problem: FieldProblem
+    initial: np.ndarray
+
+
+def generator(seed: int, purpose: Purpose, index: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(purpose, index)))
+
+
+@dataclass(frozen=True)
+class Cases:
+    """An endless list of cases, which take turns among `sources` and draw each varied setting log-uniformly."""
+
+    sources: Sequence[tuple[FieldProblem, Distribution]]
+    vary: Mapping[str, tuple[float, float]]
+    seed: int
+    purpose: Purpose
+
+    def __getitem__(self, index: int) -> Case:
+        problem, distribution = self.sources[index % len(self.sources)]
+        random = generator(self.seed, self.purpose, index)
+        initial = distribution.realise(distribution.draw(random, 1))[0]
+        drawn = {name: math.exp(random.uniform(*np.log(limits))) for name, limits in self.vary.items()}
+        return Case(dataclasses.replace(problem, **drawn), initial)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    batch: int
+    unroll: tuple[int, int]
+    optimizer: Literal["adamw", "soap"]
+    learning_rate: float
+    weight_decay: float
+    validate_every: int
+
+    def rate(self, step: int) -> float:
+        """A short warm-up, a plateau, and a linear fall over the second half."""
+        return self.learning_rate * min(1, (step + 1) / 20, 2 * (1 - step / self.steps))
+
+    def draw_unroll(self, step: int, random: np.random.Generator) -> int:
+        """Uniform from 1 up to a limit that grows from the first of `unroll` to the second."""
+        first, last = self.unroll
+        return int(random.integers(first + (last - first + 1) * step // self.steps)) + 1
+
+
+@dataclass(frozen=True)
+class Teaching:
+    """A pool of `pool` trajectories, of which `batch` give way to new ones every `reuse` steps."""
+
+    pool: int
+    reuse: int
+
+
+@dataclass(frozen=True)
+class Course:
+    problem: FieldProblem
+    network: Mapping[str, Any]
+    step: float
+    horizon: float
+    loss: Teaching
+    loss_name: str
+    schedule: Schedule
+    seed: int
+    teacher: Callable[[FieldProblem], Model]
+    training: Cases
+    # How many different training cases there are, if they are limited.
+    states: int | None
+    validation: Cases
+    validation_members: int
+    # What the finished weights are measured on, and so what they will accept.
+    covered: Cases
+    covered_members: int
+    restarts: tuple[float, ...]
+    until: float
+
+    def solve(self, cases: Sequence[Case], times: Sequence[float], threads: int) -> list[np.ndarray]:
+        """The teacher's (time, component, x, y) trajectory of each case."""
+
+        def solve(case: Case) -> np.ndarray:
+            teacher = self.teacher(case.problem)
+            outputs = teacher.evaluate({"initial": case.initial[np.newaxis]}, times)
+            if outputs["status"][0] != Status.ANSWERED:
+                raise ShoalError(f"{teacher.name} failed on a case of {case.problem}: give milder inputs")
+            return np.stack([outputs[name][0] for name in case.problem.components], axis=1)
+
+        with ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(solve, cases))

@@ -1,0 +1,50 @@
+"""The kinds of network. A design holds one's sizes, and imports torch only to build it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+import numpy as np
+
+from shoal.physics.errors import ShoalError, suggestion
+from shoal.physics.model import Device
+from shoal.physics.problem import Arrays, FieldProblem
+from shoal.physics.settings import check
+
+if TYPE_CHECKING:
+    from shoal.emulators.network import Network
+
+DESIGNS = {
+    "stencil": "shoal.emulators.stencil.design:StencilDesign",
+}
+
+# (member, component, x, y) initial states and times in; (member, time, component, x, y) frames out.
+Engine = Callable[[np.ndarray, Sequence[float]], np.ndarray]
+
+
+class Design(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    # Whether the network can take a step of any length up to the one it was trained with.
+    any_step: ClassVar[bool]
+    # The problem's settings that the network takes as inputs, and the measures of a state it is blind to.
+    inputs: ClassVar[tuple[str, ...]]
+    invariances: ClassVar[tuple[str, ...]]
+
+    def build(self, problem: FieldProblem) -> "Network":
+        """An untrained module for the problem that it will be trained on."""
+
+    def engine(
+        self, trained: FieldProblem, problem: FieldProblem, step: float, weights: Arrays, device: Device
+    ) -> Engine:
+        """The fastest way to run these weights on `device`."""
+
+    def cost(self, problem: FieldProblem, step: float, until: float) -> float:
+        """Nominal seconds per member on one core."""
+
+
+def load_design(description: Mapping[str, Any]) -> Design:
+    settings = dict(description)
+    kind = str(settings.pop("kind", ""))
+    if kind not in DESIGNS:
+        raise ShoalError(f"network: there is no kind '{kind}': {suggestion(kind, DESIGNS)}")
+    return check(resolve_name(DESIGNS[kind]), settings, f"network {kind}")

@@ -1,0 +1,71 @@
+"""What every time-stepping torch module shares, and how one is rolled out."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from shoal.emulators.designs import Design, Engine
+from shoal.physics.errors import ShoalError
+from shoal.physics.model import Device
+from shoal.physics.problem import Arrays, FieldProblem
+from shoal.physics.rollout import rollout
+
+# The problem's settings that a network takes as inputs, with one value per member.
+Settings = Mapping[str, Tensor]
+
+
+class Network(nn.Module):
+    """Maps a (member, past, component, x, y) window of states, newest last, to the next state."""
+
+    history: int = 1
+
+    def forward(self, window: Tensor, step: float, settings: Settings) -> Tensor:
+        raise NotImplementedError
+
+    def first_window(self, initial: Tensor) -> Tensor:
+        """Before there is a past, the initial state stands in for it."""
+        return initial.unsqueeze(1).expand(-1, self.history, -1, -1, -1)
+
+    def advance(self, window: Tensor, step: float, settings: Settings) -> Tensor:
+        newest = self(window, step, settings).unsqueeze(1)
+        return torch.cat([window[:, 1:], newest], dim=1) if self.history > 1 else newest
+
+    def frames(self, initial: Tensor, times: Sequence[float], step: float, settings: Settings) -> Iterator[Tensor]:
+        windows = rollout(self.first_window(initial), times, step, lambda w, dt: self.advance(w, dt, settings))
+        return (window[:, -1] for window in windows)
+
+    def weights(self) -> Arrays:
+        return {name: values.detach().cpu().contiguous().numpy().copy() for name, values in self.state_dict().items()}
+
+    def load_weights(self, weights: Arrays) -> None:
+        try:
+            self.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})
+        except RuntimeError:
+            raise ShoalError("the weights do not fit the network on the card: copy the folder again") from None
+
+
+def settings_of(problems: Sequence[FieldProblem], names: Sequence[str], device: Device) -> Settings:
+    return {name: torch.tensor([getattr(problem, name) for problem in problems], device=device) for name in names}
+
+
+def torch_engine(
+    design: Design, trained: FieldProblem, problem: FieldProblem, step: float, weights: Arrays, device: Device
+) -> Engine:
+    """The engine that runs a design's own module."""
+    network = design.build(trained)
+    network.load_weights(weights)
+    network.to(device).eval().requires_grad_(False)
+
+    @torch.no_grad()
+    def run(initial: np.ndarray, times: Sequence[float]) -> np.ndarray:
+        states = torch.from_numpy(initial).to(device)
+        settings = settings_of([problem] * len(states), design.inputs, device)
+        frames = torch.stack(list(network.frames(states, times, step, settings)), dim=1)
+        if device == "cpu":
+            return frames.numpy()
+        # Page-locked memory is copied to several times faster, and torch reuses it between batches.
+        return torch.empty(frames.shape, pin_memory=True).copy_(frames).numpy()
+
+    return run

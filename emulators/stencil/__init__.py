@@ -1,0 +1,1 @@
+"""The learned stencil for Burgers: one formula, a CPU kernel and a torch module."""

@@ -1,0 +1,69 @@
+"""The learned stencil's sizes, and its engines."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, ClassVar
+
+import numpy as np
+from pydantic import Field
+
+from shoal.emulators.designs import Engine
+from shoal.emulators.stencil.sweep import ROW, advance, step_rate
+from shoal.physics.burgers import Burgers
+from shoal.physics.errors import ShoalError
+from shoal.physics.model import Device
+from shoal.physics.problem import Arrays, FieldProblem
+from shoal.physics.rollout import rollout
+
+if TYPE_CHECKING:
+    from shoal.emulators.stencil.module import Stencil
+
+
+@dataclass(frozen=True)
+class StencilDesign:
+    """`pairs` of hidden units, and the limits on a sweep's Courant and diffusion numbers."""
+
+    pairs: Annotated[int, Field(ge=1, le=64)] = 8
+    courant: Annotated[float, Field(ge=0.1, le=2)] = 1.3
+    diffusion: Annotated[float, Field(ge=0.05, le=0.7)] = 0.55
+
+    any_step: ClassVar[bool] = True
+    inputs: ClassVar[tuple[str, ...]] = ("viscosity",)
+    invariances: ClassVar[tuple[str, ...]] = ("offset",)
+
+    def build(self, problem: FieldProblem) -> "Stencil":
+        from shoal.emulators.stencil.module import Stencil
+
+        _burgers(problem)
+        return Stencil(self)
+
+    def engine(
+        self, trained: FieldProblem, problem: FieldProblem, step: float, weights: Arrays, device: Device
+    ) -> Engine:
+        if device == "cuda":
+            from shoal.emulators.network import torch_engine
+
+            return torch_engine(self, trained, problem, step, weights, device)
+        rows = weights.get("rows", np.empty(0))
+        if rows.shape != (self.pairs, ROW) or rows.dtype != np.float32:
+            raise ShoalError("the weights do not fit the network on the card: copy the folder again")
+        constants = (_burgers(problem).viscosity, self.courant, self.diffusion, rows)
+
+        def run(initial: np.ndarray, times: Sequence[float]) -> np.ndarray:
+            frames = np.empty((len(initial), len(times), *initial.shape[1:]), np.float32)
+            for index, states in enumerate(rollout(initial, times, step, lambda q, dt: advance(q, dt, *constants))):
+                frames[:, index] = states
+            return frames
+
+        return run
+
+    def cost(self, problem: FieldProblem, step: float, until: float) -> float:
+        typical_speed = 1.0
+        rate = step_rate(typical_speed, _burgers(problem).viscosity, problem.grid, self.courant, self.diffusion)
+        return 3e-10 * (8 + self.pairs) * problem.grid**2 * until * rate
+
+
+def _burgers(problem: FieldProblem) -> Burgers:
+    if not isinstance(problem, Burgers):
+        raise ShoalError(f"the stencil is built on Burgers' equation: choose another network for {problem.name}")
+    return problem

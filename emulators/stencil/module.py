@@ -1,0 +1,90 @@
+"""The learned stencil in torch: for training, and for GPUs."""
+
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from shoal.emulators.network import Network, Settings
+from shoal.emulators.stencil import sweep as formula
+from shoal.emulators.stencil.sweep import BIAS, EVEN_IN, EVEN_OUT, ODD_IN, ODD_OUT, OVERSHOOT, ROW, Values
+
+if TYPE_CHECKING:
+    from shoal.emulators.stencil.design import StencilDesign
+
+
+class Stencil(Network):
+    def __init__(self, design: "StencilDesign") -> None:
+        super().__init__()
+        self.design = design
+        rows = torch.zeros(design.pairs, ROW)
+        rows[:, :BIAS].normal_(std=0.5)
+        rows[:, BIAS].normal_(std=0.1)
+        self.rows = nn.Parameter(rows)
+
+    def forward(self, window: Tensor, step: float, settings: Settings) -> Tensor:
+        """The same steps as the kernel's `advance`. A member that needs fewer than others idles with Δt = 0."""
+        states, viscosity = window[:, -1], settings["viscosity"]
+        n = states.shape[-1]
+        low, high = states.detach().flatten(2).aminmax(dim=2)
+        cells = ((low + high) / 2 * (step * n)).round().nan_to_num(0, 0, 0)
+        frame = cells / (step * n)
+        speed = torch.maximum(high - frame, frame - low).amax(dim=1)
+        rate = formula.step_rate(speed.nan_to_num(0, 0, 0), viscosity, n, self.design.courant, self.design.diffusion)
+        steps = (step * rate).ceil()
+        sweeps = torch.arange(2 * int(steps.max()) + 1, device=states.device).unsqueeze(1)
+        shares = 0.5 * (sweeps < 2 * steps) + 0.5 * ((sweeps > 0) & (sweeps <= 2 * steps))
+        courants = (shares * (step * n / steps))[..., None, None]
+        diffusions = courants * (viscosity * n)[:, None, None]
+        limit = (OVERSHOOT * speed + 1e-5)[:, None, None]
+
+        sweep = _compiled(self.training) if states.is_cuda else _sweep
+        u, v = (states - frame[..., None, None]).transpose(0, 1).contiguous()
+        for index, (courant, diffusion) in enumerate(zip(courants, diffusions, strict=True)):
+            constants = (courant, diffusion, self.rows, limit if self.training else None)
+            if index % 2 == 0:
+                u, v = sweep(u, v, -2, *constants)
+            else:
+                v, u = sweep(v, u, -1, *constants)
+        moved = torch.stack([u, v], dim=1)
+        sound = moved.detach().abs().amax(dim=(1, 2, 3)) <= limit.flatten()
+        frame = torch.where(sound.unsqueeze(1), frame, torch.nan)
+        return _shift(moved, cells.long()) + frame[..., None, None]
+
+
+def _sweep(
+    along: Tensor, across: Tensor, dim: int, cells: Tensor, diffusion: Tensor, rows: Tensor, limit: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """In training, a `limit` on speeds keeps gradients finite while the weights are still unstable."""
+    d_along, d_across = (formula.differences(tuple(q.roll(3 - k, dim) for k in range(7))) for q in (along, across))
+    even, odd = formula.features(along, d_along, cells, diffusion)
+    learned = formula.corrections(even, odd, rows) if limit is None else _corrections(even, odd, rows)
+    weights = formula.stencil(even, odd, learned)
+    along, across = formula.update(along, d_along, weights), formula.update(across, d_across, weights)
+    return (along, across) if limit is None else (along.clamp(-limit, limit), across.clamp(-limit, limit))
+
+
+def _corrections(even: Values, odd: Values, rows: Tensor) -> Values:
+    """`formula.corrections` as matrix products, whose gradients are far cheaper."""
+    inputs = torch.stack(torch.broadcast_tensors(*even, *odd)).flatten(1)
+    e = torch.addmm(rows[:, BIAS, None], rows[:, EVEN_IN:ODD_IN], inputs[EVEN_IN:ODD_IN])
+    o = rows[:, ODD_IN:BIAS] @ inputs[ODD_IN:BIAS]
+    plus, minus = (e + o).relu(), (e - o).relu()
+    outputs = (rows[:, EVEN_OUT:ODD_OUT].T @ (plus + minus), rows[:, ODD_OUT:].T @ (plus - minus))
+    return tuple(row for output in outputs for row in output.view(-1, *odd[0].shape))
+
+
+@cache
+def _compiled(training: bool) -> Any:
+    """For inference, the limits on fusion are lifted so that a whole sweep becomes one GPU kernel."""
+    lifted = ("realize_reads_threshold", "realize_opcount_threshold", "realize_acc_reads_threshold", "max_fusion_size")
+    return torch.compile(_sweep, options=None if training else dict.fromkeys(lifted, 4096))
+
+
+def _shift(states: Tensor, cells: Tensor) -> Tensor:
+    """Roll each member by its own (x, y) number of cells."""
+    n = states.shape[-1]
+    sources = (torch.arange(n, device=states.device) - cells.unsqueeze(2)) % n
+    flat = (sources[:, 0, :, None] * n + sources[:, 1, None, :]).flatten(1)
+    return states.flatten(2).gather(2, flat.unsqueeze(1).expand(-1, 2, -1)).view_as(states)

@@ -1,0 +1,138 @@
+"""The one training loop of all time-stepping emulators."""
+
+import io
+import math
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from shoal.emulators.assessment import Validation, assess
+from shoal.emulators.course import Course, Purpose, Schedule, generator
+from shoal.emulators.designs import load_design
+from shoal.emulators.folder import write_atomically, write_folder
+from shoal.emulators.network import Network
+from shoal.emulators.teacher_loss import TeacherLoss
+from shoal.emulators.team import Team
+from shoal.physics.errors import ShoalError
+from shoal.physics.progress import Progress, Report
+
+CHECKPOINT, CURVES = "checkpoint.pt", "curves.csv"
+
+# A gradient is clipped to this multiple of the recent norm: one unstable unroll must not undo the rest.
+_CLIP = 2.0
+# A step whose gradient is not finite is skipped. This many in a row are a divergence.
+_PATIENCE = 25
+
+
+@dataclass
+class _Record:
+    """With the network, the optimiser and the loss's own state, this is a checkpoint."""
+
+    step: int = 0
+    skipped: int = 0
+    recent_norm: float = math.inf
+    best_error: float = math.inf
+    best_step: int = 0
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+    curves: list[tuple[int, float, float]] = field(default_factory=list)
+
+
+class Trainer:
+    """One worker's part in a run. It picks up from the checkpoint in `folder`, if there is one."""
+
+    def __init__(self, course: Course, folder: Path, team: Team) -> None:
+        self.course, self.folder, self.team = course, folder, team
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(course.seed)
+            self.network = load_design(course.network).build(course.problem).to(team.device)
+        self.optimizer = _optimizer(self.network, course.schedule)
+        self.loss = TeacherLoss(course, course.loss, team)
+        self.record = _Record()
+        if (folder / CHECKPOINT).exists():
+            saved = torch.load(folder / CHECKPOINT, map_location=team.device, weights_only=True)
+            self.network.load_state_dict(saved["network"])
+            self.optimizer.load_state_dict(saved["optimizer"])
+            self.loss.restore(saved["loss"])
+            self.record = _Record(**saved["record"])
+
+    def train(self, report: Report) -> None:
+        """Train to the end of the schedule, and leave the best weights in the folder as a model."""
+        schedule, record = self.course.schedule, self.record
+        validation = Validation(self.course, self.team)
+        losses: list[float] = []
+        while record.step < schedule.steps and record.skipped < _PATIENCE:
+            losses.append(self.take_step())
+            if record.step % schedule.validate_every == 0 or record.step == schedule.steps:
+                finite = [loss for loss in losses if math.isfinite(loss)]
+                self._checkpoint(float(np.mean(finite or math.nan)), validation.error(self.network))
+                losses.clear()
+            figures = dict(zip(("loss", "validation"), record.curves[-1][1:], strict=True)) if record.curves else {}
+            report(Progress("training", record.step, schedule.steps, figures))
+        if record.best_weights and self.team.rank == 0:
+            self.network.load_state_dict(record.best_weights)
+            weights = self.network.weights()
+            write_folder(self.folder, assess(self.course, weights, self.team, report), weights)
+        if record.step < schedule.steps or not record.best_weights:
+            kept = f"the weights of step {record.best_step} are kept" if record.best_weights else "none were good"
+            raise ShoalError(f"training diverged by step {record.step} ({kept}): lower the learning_rate")
+
+    def compute_gradient(self) -> tuple[float, float]:
+        """Set every gradient to that of this step's whole batch. Gives the loss and the gradient's norm."""
+        schedule, step = self.course.schedule, self.record.step
+        random = generator(self.course.seed, Purpose.SCHEDULE, step)
+        loss = self.loss(self.network, step, schedule.draw_unroll(step, random), random) / schedule.batch
+        parameters = list(self.network.parameters())
+        gradients = torch.autograd.grad(loss, parameters)
+        # One message carries the loss too, so that all workers agree on whether the step is sound.
+        flat = self.team.add_up(torch.cat([*(g.reshape(-1) for g in gradients), loss.detach().reshape(1)]))
+        for parameter, part in zip(parameters, flat[:-1].split([p.numel() for p in parameters]), strict=True):
+            parameter.grad = part.view_as(parameter)
+        value, norm = torch.stack([flat[-1], flat[:-1].norm()]).tolist()
+        return value, norm
+
+    def take_step(self) -> float:
+        record = self.record
+        loss, norm = self.compute_gradient()
+        if math.isfinite(loss + norm):
+            limit = min(norm, _CLIP * record.recent_norm)
+            if limit < norm:
+                torch.nn.utils.clip_grads_with_norm_(self.network.parameters(), limit, torch.tensor(norm))
+            record.recent_norm = min(record.recent_norm, 2 * limit) * 0.95 + limit * 0.05 or math.inf
+            record.skipped = 0
+            for group in self.optimizer.param_groups:
+                group["lr"] = self.course.schedule.rate(record.step)
+            self.optimizer.step()
+        else:
+            record.skipped += 1
+        record.step += 1
+        return loss
+
+    def _checkpoint(self, loss: float, error: float) -> None:
+        record = self.record
+        record.curves.append((record.step, loss, error))
+        if error < record.best_error:
+            record.best_error, record.best_step = error, record.step
+            record.best_weights = {name: values.clone() for name, values in self.network.state_dict().items()}
+        saved = {
+            "network": self.network.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "loss": self.loss.state(),
+            "record": asdict(record),
+        }
+        if self.team.rank == 0:
+            content = io.BytesIO()
+            torch.save(saved, content)
+            write_atomically(self.folder / CHECKPOINT, content.getvalue())
+            rows = "".join(f"{step},{loss:.6g},{error:.6g}\n" for step, loss, error in record.curves)
+            write_atomically(self.folder / CURVES, f"step,loss,validation_error\n{rows}".encode())
+
+
+def _optimizer(network: Network, schedule: Schedule) -> torch.optim.Optimizer:
+    if schedule.optimizer == "soap":
+        from pytorch_optimizer import SOAP
+
+        return SOAP(network.parameters(), weight_decay=schedule.weight_decay, betas=(0.9, 0.98))
+    return torch.optim.AdamW(network.parameters(), weight_decay=schedule.weight_decay)

@@ -1,0 +1,1 @@
+"""Studies: their description, the run loop, the store and its statistics."""

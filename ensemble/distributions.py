@@ -1,0 +1,50 @@
+"""How users' files describe an uncertain input."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from shoal.ensemble.documents import Document
+from shoal.ensemble.inputs import check_inputs, read_arrays
+from shoal.physics.errors import ShoalError
+from shoal.physics.problem import Distribution, FieldProblem
+from shoal.physics.random_fields import FourierStates, PerturbedState
+
+
+class _Waves(Document):
+    coefficients: Literal["normal", "uniform"] = "normal"
+    modes: int = Field(4, ge=1, le=31)
+
+    def _states(self, problem: FieldProblem, amplitude: float, offset: float) -> FourierStates:
+        if 2 * self.modes >= problem.grid:
+            raise ShoalError(f"a grid of {problem.grid} cannot hold {self.modes} modes: ask for fewer modes")
+        components = len(problem.components)
+        return FourierStates(problem.grid, self.coefficients, self.modes, amplitude, offset, components)
+
+
+class Fourier(_Waves):
+    distribution: Literal["fourier"]
+    amplitude: float = Field(2.0, ge=0)
+    offset: float = Field(1.0, ge=0)
+
+    def build(self, problem: FieldProblem, base: Path) -> Distribution:
+        return self._states(problem, self.amplitude, self.offset)
+
+
+class Perturbed(_Waves):
+    distribution: Literal["perturbed"]
+    state: Any = Field(description="a file, or from Python an array")
+    scale: float = Field(ge=0)
+
+    def build(self, problem: FieldProblem, base: Path) -> Distribution:
+        given = self.state
+        if isinstance(given, str | Path):
+            given = read_arrays(base / Path(given).expanduser())
+        states = check_inputs(problem, given)["initial"]
+        if len(states) != 1:
+            raise ShoalError(f"'state' holds {len(states)} members: give the one state to perturb")
+        return PerturbedState(states[0].copy(), self._states(problem, self.scale, 0.0))
+
+
+Uncertain = Annotated[Fourier | Perturbed, Field(discriminator="distribution")]

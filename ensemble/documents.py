@@ -1,0 +1,50 @@
+"""Reading users' YAML files into checked objects."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, model_validator
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from shoal.physics.errors import ShoalError, suggestion
+from shoal.physics.settings import Checked, check
+
+Source = str | Path | Mapping[str, Any]
+
+_LARGEST_DOCUMENT = 1_000_000
+
+
+class Document(BaseModel):
+    """A section of a user's file."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, Mapping) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}': {suggestion(str(key), cls.model_fields)}")
+        return values
+
+
+def read(kind: type[Checked], source: Source) -> tuple[Checked, Path]:
+    """A document from a YAML file or a dict, and the folder that its paths are relative to."""
+    if isinstance(source, Mapping):
+        return check(kind, source, kind.__name__.lower()), Path.cwd()
+    path = Path(source)
+    if not path.is_file():
+        raise ShoalError(f"{path} is not a file: give the path of a YAML {kind.__name__.lower()}")
+    if path.stat().st_size > _LARGEST_DOCUMENT:
+        raise ShoalError(f"{path} is over 1 MB: give the path of a YAML {kind.__name__.lower()}")
+    try:
+        values = YAML(typ="safe", pure=True).load(path.read_bytes())
+    except MarkedYAMLError as error:
+        raise ShoalError(f"{path}, line {error.problem_mark.line + 1}: {error.problem}; mend the YAML") from None
+    except YAMLError:
+        raise ShoalError(f"{path} is not readable text: save it as UTF-8") from None
+    if not isinstance(values, Mapping):
+        raise ShoalError(f"{path} holds no keys: write one 'key: value' on each line")
+    return check(kind, values, str(path)), path.absolute().parent

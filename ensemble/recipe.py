@@ -1,0 +1,143 @@
+"""A training recipe as its user writes it, and the folder that it is trained into."""
+
+import dataclasses
+import json
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from shoal.emulators.course import Cases, Course, Purpose, Schedule, Teaching
+from shoal.emulators.designs import load_design
+from shoal.emulators.folder import CARD, write_atomically
+from shoal.ensemble.catalogue import load_problem, solver_for
+from shoal.ensemble.claim import claim
+from shoal.ensemble.distributions import Uncertain
+from shoal.ensemble.documents import Document, Source, read
+from shoal.physics.errors import ShoalError, suggestion
+from shoal.physics.problem import FieldProblem
+from shoal.physics.progress import Report
+from shoal.physics.rollout import SAME_TIME
+
+RECIPE = "recipe.json"
+
+_Inputs = Annotated[tuple[Uncertain, ...], Field(min_length=1)]
+
+
+class TeacherLoss(Document):
+    kind: Literal["teacher"] = "teacher"
+    pool: PositiveInt = 256
+    reuse: PositiveInt = 16
+
+
+class Covers(Document):
+    until: PositiveFloat | None = None
+    grids: tuple[PositiveInt, ...] = ()
+    inputs: _Inputs | None = None
+    restarts: tuple[PositiveFloat, ...] = ()
+    members: PositiveInt = 256
+
+
+class Recipe(Document):
+    equation: str
+    problem: dict[str, Any] = Field(default_factory=dict)
+    vary: dict[str, tuple[PositiveFloat, PositiveFloat]] = Field(default_factory=dict)
+    inputs: _Inputs | None = None
+    states: PositiveInt | None = None
+    network: dict[str, Any]
+    step: PositiveFloat
+    horizon: PositiveFloat
+    solver: dict[str, Any] = Field(default_factory=dict)
+    loss: TeacherLoss = TeacherLoss()
+    unroll: tuple[PositiveInt, PositiveInt] = (1, 4)
+    steps: PositiveInt
+    batch: PositiveInt = 16
+    optimizer: Literal["adamw", "soap"] = "adamw"
+    learning_rate: PositiveFloat = 1e-3
+    weight_decay: float = Field(0.0, ge=0)
+    validate_every: PositiveInt = 100
+    validation_members: PositiveInt = 64
+    covers: Covers = Covers()
+    seed: int = Field(0, ge=0)
+
+
+def plan_course(recipe: Recipe, base: Path) -> Course:
+    problem = load_problem(recipe.equation, recipe.problem)
+    _check(recipe, problem)
+
+    def cases(purpose: Purpose, inputs: _Inputs | None, grids: tuple[int, ...] = ()) -> Cases:
+        sources = []
+        for grid in sorted({problem.grid, *grids}):
+            variant = dataclasses.replace(problem, grid=grid)
+            built = [spec.build(variant, base) for spec in inputs or ()] or [variant.default_inputs()["initial"]]
+            sources += [(variant, distribution) for distribution in built]
+        return Cases(sources, recipe.vary, recipe.seed, purpose)
+
+    covers, teacher = recipe.covers, partial(solver_for, settings=recipe.solver)
+    covered = cases(Purpose.RANGE, covers.inputs or recipe.inputs, covers.grids)
+    until = covers.until or recipe.horizon
+    teacher(problem).check([max(until, recipe.horizon)])
+    return Course(
+        problem=problem,
+        network=recipe.network,
+        step=recipe.step,
+        horizon=recipe.horizon,
+        loss=Teaching(recipe.loss.pool, recipe.loss.reuse),
+        loss_name=teacher(problem).name,
+        schedule=Schedule(**{field.name: getattr(recipe, field.name) for field in dataclasses.fields(Schedule)}),
+        seed=recipe.seed,
+        teacher=teacher,
+        training=cases(Purpose.TRAINING, recipe.inputs),
+        states=recipe.states,
+        validation=cases(Purpose.VALIDATION, recipe.inputs),
+        validation_members=recipe.validation_members,
+        covered=covered,
+        covered_members=max(covers.members, len(covered.sources) * (1 + len(covers.restarts))),
+        restarts=tuple(sorted(set(covers.restarts))),
+        until=until,
+    )
+
+
+def _check(recipe: Recipe, problem: FieldProblem) -> None:
+    design = load_design(recipe.network)
+    for name, (low, high) in recipe.vary.items():
+        if name not in design.inputs:
+            fix = suggestion(name, design.inputs) if design.inputs else "drop 'vary'"
+            raise ShoalError(f"vary: this network does not take '{name}' as an input: {fix}")
+        if not low <= getattr(problem, name) <= high:
+            raise ShoalError(f"vary: {name} is {getattr(problem, name)}, outside {low} to {high}: change one of them")
+    for key, time in (("horizon", recipe.horizon), ("covers.until", recipe.covers.until or recipe.horizon)):
+        if abs(time - recipe.step * max(1, round(time / recipe.step))) > SAME_TIME:
+            raise ShoalError(f"{key} is {time}: give a multiple of the step, {recipe.step}")
+    steps = round(recipe.horizon / recipe.step)
+    if not recipe.unroll[0] <= recipe.unroll[1] <= steps:
+        raise ShoalError(f"unroll is {list(recipe.unroll)}: give a growing pair, up to the horizon's {steps} steps")
+
+
+def recipe_record(recipe: Recipe, course: Course) -> dict[str, Any]:
+    """The recipe as JSON values, with every default filled in and files replaced by their hashes."""
+    written = recipe.model_dump(mode="json", exclude={"inputs": True, "covers": {"inputs"}})
+    for section, cases in ((written, course.training), (written["covers"], course.covered)):
+        section["inputs"] = [d.identity() for problem, d in cases.sources if problem == course.problem]
+    return written
+
+
+def run_recipe(source: Source, out: Path, start: Callable[[Course, Path, Report], None], report: Report) -> None:
+    """Check a recipe and its folder, then `start` the workers unless the folder is already finished."""
+    recipe, base = read(Recipe, source)
+    course = plan_course(recipe, base)
+    out = out.expanduser().resolve()
+    written = recipe_record(recipe, course)
+    with claim(out):
+        if (out / RECIPE).is_file():
+            held = json.loads((out / RECIPE).read_bytes())
+            for key in (key for key in held if held[key] != written.get(key)):
+                raise ShoalError(f"{out} was trained from another recipe ('{key}' differs): choose another --out")
+        elif out.exists() and not (out.is_dir() and all(p.name == f"{RECIPE}.partial" for p in out.iterdir())):
+            raise ShoalError(f"{out} exists and is not a training folder: choose another --out")
+        if not (out / CARD).exists():
+            out.mkdir(exist_ok=True)
+            write_atomically(out / RECIPE, json.dumps(written, indent=2).encode())
+            start(course, out, report)

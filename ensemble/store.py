@@ -1,0 +1,179 @@
+"""The Zarr store of a study: its arrays, and the writing and reading of shards. See docs/store.md."""
+
+import asyncio
+import math
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import xarray as xr
+import zarr
+from zarr.abc.buffer import Buffer
+from zarr.storage import LocalStore
+
+from shoal.ensemble.inputs import member_bytes
+from shoal.ensemble.moments import Moments
+from shoal.ensemble.study import Plan
+from shoal.physics.model import STATUS_FLAGS, Status
+from shoal.physics.problem import Arrays, Variable
+
+_SHARD_BYTES = 64e6
+_SHARD_SECONDS = 30.0
+# A shard is also small enough to give this many, unless its writing would then outweigh its work.
+_SPREAD = 32
+_LEAST_SECONDS = 0.1
+# Field quantiles read one block of points across all members, so a shard's frames are cut into strips.
+_STRIP_POINTS = 1024
+
+
+def shard_size(plan: Plan) -> int:
+    """A power of two, from the study alone."""
+    cost = plan.model.cost(plan.times)
+    largest = min(_SHARD_BYTES / member_bytes(plan.kept, plan.coordinates), _SHARD_SECONDS / cost)
+    spread = max(plan.study.members / _SPREAD, _LEAST_SECONDS / cost)
+    return 2 ** int(math.log2(max(1, min(largest, spread))))
+
+
+class DurableStore(LocalStore):
+    """Each file is on the disk before the next is begun, so that a status never outlives its data."""
+
+    async def set(self, key: str, value: Buffer) -> None:
+        await super().set(key, value)
+        await asyncio.to_thread(self._flush, key)
+
+    def _flush(self, key: str) -> None:
+        for path in (self.root / key, (self.root / key).parent):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+@dataclass(frozen=True)
+class Store:
+    path: Path
+    plan: Plan
+    shard: int
+    # The thresholds that each summarised field's moments count, which a later study may use a part of.
+    counted: dict[str, list[float]]
+
+    @property
+    def shards(self) -> int:
+        return math.ceil(self.plan.study.members / self.shard)
+
+    def members(self, index: int) -> range:
+        return range(index * self.shard, min((index + 1) * self.shard, self.plan.study.members))
+
+    def shard_bytes(self) -> int:
+        coordinates = self.plan.coordinates
+        summaries = (
+            8 * (2 + len(self.counted[name])) * math.prod(variable.shape(coordinates))
+            for name, variable in self.plan.summarised.items()
+        )
+        return self.shard * (1 + member_bytes(self.plan.kept, coordinates)) + sum(summaries)
+
+    def lay_out(self) -> None:
+        """Create or resize every array. It can be repeated after an interruption at any point."""
+        root = zarr.open_group(DurableStore(self.path), mode="r+")
+        count, coordinates = self.plan.study.members, self.plan.coordinates
+        members = root.require_group("members")
+        for dim in sorted({dim for variable in self.plan.kept.values() for dim in variable.dims}):
+            labels = coordinates[dim]
+            _require(members, dim, labels.shape, dtype=labels.dtype, dimension_names=[dim])[:] = labels
+        for name, variable in self.plan.kept.items():
+            shape = variable.shape(coordinates)
+            _require(
+                members,
+                name,
+                (count, *shape),
+                dtype=variable.dtype,
+                fill_value=np.nan,
+                dimension_names=["member", *variable.dims],
+                attributes={"long_name": variable.description},
+                **_chunking(self.shard, variable, shape),
+            )
+        for name, variable in self.plan.summarised.items():
+            shape = (2 + len(self.counted[name]), *variable.shape(coordinates))
+            _require(
+                root.require_group("moments"),
+                name,
+                (self.shards, *shape),
+                dtype="float64",
+                fill_value=np.nan,
+                chunks=(1, *shape),
+                dimension_names=["shard", f"{name}_moment", *variable.dims],
+            )
+        _require(
+            members,
+            "status",
+            (count,),
+            dtype="int8",
+            fill_value=int(Status.PENDING),
+            chunks=(self.shard,),
+            dimension_names=["member"],
+            attributes=STATUS_FLAGS,
+        )
+
+    def status(self) -> np.ndarray:
+        """The status of each of the study's members, whatever the store holds so far."""
+        status = np.full(self.plan.study.members, Status.PENDING, np.int8)
+        stored = stored_status(self.path)[: len(status)]
+        status[: len(stored)] = stored
+        return status
+
+    def pending(self) -> list[int]:
+        return np.unique(np.flatnonzero(self.status() == Status.PENDING) // self.shard).tolist()
+
+    def write(self, index: int, kept: Arrays, moments: dict[str, Moments], status: np.ndarray) -> None:
+        members = self.members(index)
+        rows = slice(members.start, members.stop)
+        for name, values in kept.items():
+            self._arrays[f"members/{name}"][rows] = values
+        for name, summary in moments.items():
+            self._arrays[f"moments/{name}"][index] = summary.table
+        self._arrays["members/status"][rows] = status
+
+    def read_moments(self, name: str, index: int) -> np.ndarray:
+        """One shard's table of moments, for the study's own thresholds."""
+        rows = [0, 1, *(2 + self.counted[name].index(threshold) for threshold in self.plan.thresholds(name))]
+        return cast(np.ndarray, self._arrays[f"moments/{name}"][index])[rows]
+
+    @cached_property
+    def _arrays(self) -> dict[str, zarr.Array]:
+        paths = [f"members/{name}" for name in (*self.plan.kept, "status")]
+        paths += [f"moments/{name}" for name in self.plan.summarised]
+        store = DurableStore(self.path)
+        arrays = {path: zarr.open_array(store, path=path, mode="r+", zarr_format=3) for path in paths}
+        return {path: array.with_config({"write_empty_chunks": True}) for path, array in arrays.items()}
+
+
+def stored_status(path: Path) -> np.ndarray:
+    if not (path / "members" / "status" / "zarr.json").exists():
+        return np.empty(0, np.int8)
+    return np.asarray(zarr.open_array(path, path="members/status", mode="r")[:])
+
+
+def open_store(path: Path) -> xr.DataTree:
+    return xr.open_datatree(path, engine="zarr", consolidated=False)
+
+
+def _chunking(shard: int, variable: Variable, shape: tuple[int, ...]) -> dict[str, Any]:
+    if not variable.is_field:
+        return {"chunks": (shard, *shape)}
+    *leading, height, width = shape
+    rows = max(r for r in range(1, height + 1) if height % r == 0 and (r == 1 or r * width <= _STRIP_POINTS))
+    return {"shards": (shard, *shape), "chunks": (shard, *[1] * len(leading), rows, width)}
+
+
+def _require(group: zarr.Group, name: str, shape: tuple[int, ...], **layout: Any) -> zarr.Array:
+    # Floating-point fields barely compress, and plain bytes make the size of a store known beforehand.
+    if name not in group:
+        return group.create_array(name, shape=shape, compressors=None, **layout)
+    array = cast(zarr.Array, group[name])
+    if array.shape != shape:
+        array.resize(shape)
+    return array

@@ -1,0 +1,18 @@
+# The compiled stack. FEniCSx is not on PyPI; `make` adds Shoal and the rest with pip.
+name: shoal
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pip
+  - fenics-dolfinx=0.11
+  - dolfinx_mpc=0.11
+  - mpich
+  - mpi4py
+  - pytorch-cpu
+  - numba
+  - numpy
+  - scipy
+  - pandas
+  - matplotlib-base

@@ -1,0 +1,1 @@
+"""Problems, discrete building blocks and the `Model` protocol. Imports no other part of Shoal."""

@@ -1,0 +1,15 @@
+"""The error that users are meant to read."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ShoalError(Exception):
+    """Something the user can put right. The message is one line that names the cause and the fix."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The tail of a message about an unknown name: its likely spelling, or else all the choices."""
+    choices = sorted(known)
+    close = difflib.get_close_matches(word.lower(), choices, n=1)
+    return f"did you mean '{close[0]}'?" if close else f"use one of {', '.join(choices)}"

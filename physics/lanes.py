@@ -1,0 +1,124 @@
+"""A numba type holding sixteen float32 values, with the arithmetic of one.
+
+Stencil formulas are too long for LLVM's loop vectoriser to take reliably. Written on this type they
+are vector code by construction: one AVX-512 register, or several AVX2 or NEON ones.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_cast, models, overload, register_model
+
+WIDTH = 16
+
+_VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
+_INDEX = ir.IntType(32)
+
+
+class _Lanes(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name="Lanes")
+
+
+_lanes = _Lanes()
+
+
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: _Lanes) -> None:
+        super().__init__(manager, kind, _VECTOR)
+
+
+@lower_cast(types.Number, _Lanes)
+def _broadcast(context: Any, builder: Any, source: Any, target: Any, value: Any) -> Any:
+    scalar = context.cast(builder, value, source, types.float32)
+    first = builder.insert_element(_VECTOR(ir.Undefined), scalar, _INDEX(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, WIDTH)(None))
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.bitcast(builder.gep(array.data, [arguments[1]]), _VECTOR.as_pointer())
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """Sixteen values of a contiguous float32 array from flat `index` on. Bounds are not checked."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments), align=4, typ=_VECTOR)
+
+    return _lanes(array, types.intp), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """The inverse of `load`."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+
+    return types.void(array, types.intp, _lanes), emit
+
+
+def _define(operation: Callable[..., Any], instruction: Callable[..., Any]) -> None:
+    """Give a binary operation to lanes. A number on either side is broadcast."""
+
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            pairs = zip(arguments, signature.args, strict=True)
+            return instruction(builder, *(context.cast(builder, *pair, _lanes) for pair in pairs))
+
+        return _lanes(left, right), emit
+
+    @overload(operation)
+    def select(left, right):  # type: ignore[no-untyped-def]  # numba compares this signature with the lambda's
+        return (lambda left, right: apply(left, right)) if _lanes in (left, right) else None
+
+
+def at_least(value: Any, floor: Any) -> Any:
+    """`max`, for formulas that are run on lanes, on numbers and on torch tensors."""
+    return value.clamp(min=floor) if hasattr(value, "clamp") else max(value, floor)
+
+
+def at_most(value: Any, ceiling: Any) -> Any:
+    return value.clamp(max=ceiling) if hasattr(value, "clamp") else min(value, ceiling)
+
+
+overload(at_least)(lambda value, floor: lambda value, floor: max(value, floor))
+overload(at_most)(lambda value, ceiling: lambda value, ceiling: min(value, ceiling))
+
+
+def _fused(name: str) -> Callable[..., Any]:
+    return lambda builder, left, right: getattr(builder, name)(left, right, flags=("contract",))
+
+
+def _pick(comparison: str) -> Callable[..., Any]:
+    return lambda builder, left, right: builder.select(builder.fcmp_ordered(comparison, left, right), left, right)
+
+
+_define(operator.add, _fused("fadd"))
+_define(operator.sub, _fused("fsub"))
+_define(operator.mul, _fused("fmul"))
+_define(max, _pick(">"))
+_define(min, _pick("<"))
+
+
+@intrinsic
+def _magnitude(_: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(_VECTOR, [_VECTOR])
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fabs.v{WIDTH}f32")
+        return builder.call(function, arguments)
+
+    return _lanes(_lanes), emit
+
+
+@overload(abs)
+def _absolute(value):  # type: ignore[no-untyped-def]
+    return (lambda value: _magnitude(value)) if value == _lanes else None

@@ -1,0 +1,118 @@
+"""Measuring and resampling fields on the periodic unit square, held as values at x_i = i/n."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numba import njit
+
+from shoal.physics.lanes import WIDTH, load, store
+
+
+@njit(cache=True, nogil=True)
+def bounds(state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest value of each component of a finite (component, x, y) float32 state."""
+    low, high = np.empty(len(state)), np.empty(len(state))
+    lanes = np.empty(WIDTH, np.float32)
+    for component in range(len(state)):
+        values = state[component].ravel()
+        least = greatest = load(values, values.size - WIDTH)
+        for at in range(0, values.size - WIDTH, WIDTH):
+            least, greatest = min(least, load(values, at)), max(greatest, load(values, at))
+        store(lanes, 0, least)
+        low[component] = lanes.min()
+        store(lanes, 0, greatest)
+        high[component] = lanes.max()
+    return low, high
+
+
+@njit(cache=True, nogil=True)
+def roughness(state: np.ndarray) -> float:
+    """‖δ⁶q‖ / ‖q − mean‖ over both axes and all components, with δ⁶ the sixth difference.
+
+    A wave with k periods on n points gives (2 sin(πk/n))⁶. A uniform state gives 0, and a state that
+    is not finite gives NaN. Variation at the level of float32 rounding does not count.
+    """
+    n = state.shape[-1]
+    row = n + 6
+    padded = np.zeros(row * row + WIDTH, np.float32)
+    inside = (np.arange(n + WIDTH) < n).astype(np.float32)
+    sums = np.empty((3, WIDTH), np.float32)
+    rough, spread, size = 0.0, 0.0, 0.0
+    for q in state:
+        for i in range(row):
+            source, target = q[(i - 3) % n], padded[i * row :]
+            for j in range(n):
+                target[np.uintp(j + 3)] = source[j] - q[0, 0]
+            for j in range(3):
+                target[j], target[n + 3 + j] = target[n + j], target[3 + j]
+        first = second = sixth = load(inside, 0) * 0
+        for i in range(n):
+            for j in range(0, n, WIDTH):
+                at, mask = (i + 3) * row + j + 3, load(inside, j)
+                value, x, y = load(padded, at) * mask, _sixth(padded, at, row) * mask, _sixth(padded, at, 1) * mask
+                first, second, sixth = first + value, second + value * value, sixth + (x * x + y * y)
+        for index, lanes in enumerate((first, second, sixth)):
+            store(sums, index * WIDTH, lanes)
+        mean = np.float64(sums[0].sum()) / n**2
+        rough += sums[2].sum()
+        spread += abs(sums[1].sum() - (n * mean) ** 2)
+        size += (n * (mean + q[0, 0])) ** 2
+    return np.sqrt(rough / (spread + 1e-4 * size + 1e-30))
+
+
+@njit(inline="always")
+def _sixth(q: np.ndarray, at: int, stride: int) -> Any:
+    twice = 2 * load(q, at)
+    near = load(q, at + stride) + load(q, at - stride) - twice
+    middle = load(q, at + 2 * stride) + load(q, at - 2 * stride) - twice
+    far = load(q, at + 3 * stride) + load(q, at - 3 * stride) - twice
+    return far - 6 * middle + 15 * near
+
+
+def resample(state: np.ndarray, n: int, *, low_pass: bool = False) -> np.ndarray:
+    """Values of a (component, x, y) float32 state's trigonometric interpolant on an n × n grid.
+
+    `low_pass` first drops the waves that the new grid cannot hold, which would otherwise alias.
+    """
+    source = state.shape[-1]
+    if source == n or (source % n == 0 and not low_pass):
+        return np.ascontiguousarray(state[:, :: source // n, :: source // n])
+    return separable_product(state, _interpolation(source, n, low_pass))
+
+
+@lru_cache(maxsize=64)
+def _interpolation(source: int, target: int, low_pass: bool) -> np.ndarray:
+    numbers = np.rint(np.fft.fftfreq(source, 1 / source))
+    waves = np.exp(2j * np.pi * np.outer(numbers, np.arange(target) / target))
+    if low_pass:
+        waves[2 * np.abs(numbers) >= target] = 0
+    return (np.fft.fft(waves, axis=0).real / source).astype(np.float32, order="C")
+
+
+@njit(cache=True, nogil=True)
+def separable_product(squares: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Mᵀ q M for each float32 square q. BLAS is not used, as its rounding may follow its thread count."""
+    n = matrix.shape[1]
+    result = np.empty((len(squares), n, n), np.float32)
+    half = np.empty_like(matrix)
+    for index in range(len(squares)):
+        _multiply(squares[index], matrix, half)
+        _multiply(matrix.T, half, result[index])
+    return result
+
+
+@njit(cache=True)
+def _multiply(left: np.ndarray, right: np.ndarray, product: np.ndarray) -> None:
+    """The product needs at least four rows and WIDTH columns: edge blocks overlap their neighbours."""
+    rows, width = product.shape
+    for top in range(0, rows, 4):
+        for side in range(0, width, WIDTH):
+            i, j = min(top, rows - 4), min(side, width - WIDTH)
+            a = b = c = d = load(right, j) * 0
+            for k in range(len(right)):
+                row = load(right, k * width + j)
+                a, b = a + left[i, k] * row, b + left[i + 1, k] * row
+                c, d = c + left[i + 2, k] * row, d + left[i + 3, k] * row
+            for offset, value in enumerate((a, b, c, d)):
+                store(product, (i + offset) * width + j, value)

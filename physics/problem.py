@@ -1,0 +1,68 @@
+"""What studies and models need to know of an equation."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One member's share of a named array. With the dimension `x` it is a field, else a quantity."""
+
+    dims: tuple[str, ...]
+    dtype: str
+    description: str
+
+    @property
+    def is_field(self) -> bool:
+        return "x" in self.dims
+
+    def shape(self, coordinates: Arrays) -> tuple[int, ...]:
+        return tuple(len(coordinates[dim]) for dim in self.dims)
+
+    def nbytes(self, coordinates: Arrays) -> int:
+        return int(np.prod(self.shape(coordinates))) * np.dtype(self.dtype).itemsize
+
+
+class Distribution(Protocol):
+    """Drawing is split from realising, so that a whole block is drawn cheaply and only a part is built."""
+
+    def draw(self, generator: np.random.Generator, count: int) -> np.ndarray:
+        """The random numbers behind `count` members, one row each."""
+
+    def realise(self, draws: np.ndarray) -> np.ndarray:
+        """The inputs that rows of `draw` stand for."""
+
+    def identity(self) -> dict[str, Any]:
+        """All that fixes the distribution, as JSON values."""
+
+
+class Problem(Protocol):
+    """A frozen dataclass, whose fields are the settings under a study's `problem` key."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    name: ClassVar[str]
+    inputs: ClassVar[Mapping[str, Variable]]
+    outputs: ClassVar[Mapping[str, Variable]]
+    default_times: ClassVar[tuple[float, ...]]
+
+    def coordinates(self, times: Sequence[float]) -> Arrays:
+        """The labels along every dimension of the inputs and outputs."""
+
+    def default_inputs(self) -> dict[str, Distribution]: ...
+
+
+class FieldProblem(Problem, Protocol):
+    """A problem whose one input, `initial`, is a (component, x, y) state that evolves in time."""
+
+    components: ClassVar[tuple[str, ...]]
+
+    @property
+    def grid(self) -> int: ...
+
+    def observe(self, frames: np.ndarray) -> Arrays:
+        """All outputs of (member, time, component, x, y) states. Any NaN or infinity shows in a quantity."""

@@ -1,0 +1,1 @@
+"""Solvers: the teachers, fall-backs and baselines of the emulators."""

@@ -1,0 +1,119 @@
+"""`burgers/solver`: finite differences on a grid that follows each member's state."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from shoal.physics.burgers import LARGEST_GRID, Burgers, comoving_frame
+from shoal.physics.errors import ShoalError
+from shoal.physics.lanes import WIDTH
+from shoal.physics.model import Device, answer
+from shoal.physics.periodic import bounds, resample, roughness
+from shoal.physics.problem import Arrays
+from shoal.physics.rollout import rollout
+from shoal.reference.burgers_kernel import integrate, step_count
+
+# Raise this with any change to the answers, so that a store is never continued by a different scheme.
+_REVISION = 1
+# The grid is chosen anew after each stride. It holds the cell Reynolds number, which sets the width in
+# cells of the shocks to come, and the roughness of those already there, to these values.
+_STRIDE = 0.05
+_CELL_REYNOLDS = 3.2
+_ROUGHNESS = 0.5
+
+_LATEST_TIME = 100.0
+_LARGEST_VISCOSITY = 100.0
+
+
+class _Flow(NamedTuple):
+    """A velocity on the solver's own grid, which has travelled `shift` cells of the problem's grid."""
+
+    velocity: np.ndarray
+    shift: np.ndarray
+    roughness: float
+
+
+class _Unresolved(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class BurgersSolver:
+    """Sixth order in space and third in time. `refinement` multiplies the points per side."""
+
+    problem: Burgers
+    refinement: float = 1.0
+
+    name: ClassVar[str] = "burgers/solver"
+    uses_gpu: ClassVar[bool] = False
+    method: ClassVar[str] = "sixth-order finite differences"
+    scope: ClassVar[str] = (
+        f"t ≤ {_LATEST_TIME:g}, any grid, viscosity ≤ {_LARGEST_VISCOSITY:g}, "
+        f"states that {LARGEST_GRID}² points resolve"
+    )
+
+    def __post_init__(self) -> None:
+        if not 0.25 <= self.refinement <= 8:
+            raise ShoalError(f"refinement is {self.refinement}: give a number from 0.25 to 8")
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{self.name} revision {_REVISION}, refinement {self.refinement:g}"
+
+    def cost(self, times: Sequence[float]) -> float:
+        points = min(max(2 / (_CELL_REYNOLDS * self.problem.viscosity), 32) * self.refinement, LARGEST_GRID)
+        return 2e-9 * points**3 * max(times[-1], _STRIDE) ** 0.5 + 1e-8 * self.problem.grid**2 * len(times)
+
+    def check(self, times: Sequence[float]) -> None:
+        if times[-1] > _LATEST_TIME:
+            raise ShoalError(f"{self.name} stops at t = {_LATEST_TIME:g}, not {times[-1]:g}: ask for less")
+        if self.problem.viscosity > _LARGEST_VISCOSITY:
+            raise ShoalError(f"{self.name} steps explicitly: give a viscosity up to {_LARGEST_VISCOSITY:g}")
+
+    def objections(self, inputs: Arrays) -> dict[int, str]:
+        needs = (self._points(state, roughness(state)) for state in inputs["initial"])
+        return {
+            member: f"its shocks need {points}² points, over the limit of {LARGEST_GRID}²; raise the viscosity"
+            for member, points in enumerate(needs)
+            if points > LARGEST_GRID
+        }
+
+    def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
+        initial = inputs["initial"]
+        frames = np.empty((len(initial), len(times), *initial.shape[1:]), np.float32)
+        for state, trajectory in zip(initial, frames, strict=True):
+            start = _Flow(state, np.zeros(2, int), roughness(state))
+            try:
+                for index, flow in enumerate(rollout(start, times, _STRIDE, self._advance)):
+                    trajectory[index] = np.roll(resample(flow.velocity, self.problem.grid), flow.shift, (1, 2))
+            except _Unresolved:
+                trajectory[:] = np.nan
+        return answer(self.problem, frames)
+
+    def _points(self, velocity: np.ndarray, rough: float) -> float:
+        """Points per side that `velocity` needs: a multiple of the vector width, or infinity."""
+        if not math.isfinite(rough):
+            return math.inf
+        low, high = bounds(velocity)
+        for_shocks = (high - low).max() / 2 / (_CELL_REYNOLDS * self.problem.viscosity)
+        for_detail = velocity.shape[-1] * (rough / _ROUGHNESS) ** (1 / 6)
+        return WIDTH * math.ceil(max(for_shocks, for_detail, 32) * self.refinement / WIDTH)
+
+    def _advance(self, flow: _Flow, duration: float) -> _Flow:
+        """One stride. If it breaks the maximum principle, it is taken again on a finer grid."""
+        viscosity = self.problem.viscosity
+        frame, cells, speed = comoving_frame(flow.velocity, self.problem.grid, duration)
+        points = self._points(flow.velocity, flow.roughness)
+        while points <= LARGEST_GRID:
+            velocity = resample(flow.velocity, int(points), low_pass=True)
+            steps = step_count(speed.sum(), viscosity, int(points), duration)
+            velocity = integrate(velocity, frame, viscosity, duration, steps)
+            rough, (low, high) = roughness(velocity), bounds(velocity)
+            # The samples of a rough state understate the peaks between them, hence the margin.
+            if math.isfinite(rough) and np.maximum(high - frame, frame - low).max() <= 2 * speed.max() + 1e-6:
+                return _Flow(velocity, flow.shift + cells.astype(int), rough)
+            points = WIDTH * math.ceil(1.25 * points / WIDTH)
+        raise _Unresolved

@@ -1,0 +1,112 @@
+"""One shared cluster, with two logical GPUs."""
+
+import os
+import signal
+import time
+
+import numpy as np
+import pytest
+import ray
+import safetensors.numpy
+
+import shoal
+from shoal.cluster.connection import embedded
+from shoal.emulators.devices import cuda_obstacle
+from support import files
+
+pytestmark = pytest.mark.usefixtures("small_shards")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    with embedded(cpus=3, gpus=2):
+        yield
+
+
+@pytest.mark.parametrize("keep", ["fields", "quantities"])
+def test_any_worker_count_gives_the_same_store(study, keep, tmp_path):
+    for workers in (0, 1, 3):
+        shoal.run(study | {"keep": keep}, tmp_path / f"{workers}.zarr", workers=workers, device="cpu")
+    assert files(tmp_path / "0.zarr") == files(tmp_path / "1.zarr") == files(tmp_path / "3.zarr")
+
+
+def test_a_study_outlives_its_workers(study, tmp_path):
+    study["members"] = 600
+    with shoal.pool(2, device="cpu") as pool:
+        victims = set()
+        while len(victims) < 2:
+            victims |= set(pool.map(lambda *_: os.getpid(), range(8)))
+
+        def kill(progress):
+            if progress.done >= 64 and victims:
+                os.kill(victims.pop(), signal.SIGKILL)
+
+        shoal.run(study, tmp_path / "disturbed.zarr", workers=pool, progress=kill)
+    shoal.run(study, tmp_path / "calm.zarr", workers=0)
+    assert not victims
+    assert files(tmp_path / "disturbed.zarr") == files(tmp_path / "calm.zarr")
+
+
+def test_a_task_that_kills_every_worker_is_an_error():
+    with shoal.pool(1, device="cpu") as pool, pytest.raises(shoal.ShoalError, match="4 workers died"):
+        list(pool.map(lambda *_: os._exit(1), [0]))
+
+
+def test_an_actor_loads_its_task_once_and_passes_errors_on():
+    class Counter:
+        calls = 0
+
+        def __call__(self, item, device):
+            self.calls += 1
+            return self.calls
+
+    with shoal.pool(1, device="cpu") as pool:
+        assert sorted(pool.map(Counter(), range(5))) == [1, 2, 3, 4, 5]
+        with pytest.raises(FileNotFoundError) as caught:
+            pool.executor.submit(os.stat, "/absent").result()
+        assert caught.value.errno == 2
+
+
+@pytest.mark.parametrize(("device", "reserved"), [("auto", 2), ("cpu", 0)])
+def test_actors_reserve_the_gpus_that_there_are(device, reserved):
+    def where(*_):
+        time.sleep(0.05)
+        return os.getpid(), tuple(ray.get_gpu_ids())
+
+    with shoal.pool(2, device=device) as pool:
+        actors = {}
+        while len(actors) < 2:
+            actors |= dict(pool.map(where, range(8)))
+    assert len({gpu for gpus in actors.values() for gpu in gpus}) == reserved
+
+
+@pytest.mark.skipif(not cuda_obstacle(), reason="needs GPUs that are only logical")
+def test_a_gpu_that_torch_cannot_use_is_passed_over_or_refused(study, tmp_path):
+    assert shoal.run(study, tmp_path / "auto.zarr", workers=1).attrs["complete"]
+    with pytest.raises(shoal.ShoalError, match="device is cuda, but"):
+        shoal.run(study, tmp_path / "cuda.zarr", workers=1, device="cuda")
+
+
+def test_two_training_workers_equal_one_even_when_one_is_killed(recipe, tmp_path):
+    import psutil
+
+    recipe |= {"steps": 120, "learning_rate": 1e-3, "validate_every": 10}
+    killed = []
+
+    def kill(progress):
+        if progress.stage == "training" and progress.done > 10 and not killed:
+            workers = (p for p in psutil.Process().children(recursive=True) if "RayTrainWorker" in "".join(p.cmdline()))
+            killed.append(next(workers).kill())
+
+    shoal.train(recipe, tmp_path / "two", workers=2, device="cpu", progress=kill)
+    shoal.train(recipe, tmp_path / "one", workers=0, device="cpu")
+    one, two = (safetensors.numpy.load_file(tmp_path / name / "weights.safetensors") for name in ("one", "two"))
+    assert killed
+    assert abs(one["rows"][:, 9:]).max() > 0.01
+    np.testing.assert_allclose(two["rows"], one["rows"], atol=2e-4)
+    assert {path.name for path in (tmp_path / "two").iterdir()} == {path.name for path in (tmp_path / "one").iterdir()}
+
+
+def test_more_training_workers_than_gpus_is_an_error(recipe, tmp_path):
+    with pytest.raises(shoal.ShoalError, match="2 GPUs, too few for 3 workers"):
+        shoal.train(recipe, tmp_path / "model", workers=3)

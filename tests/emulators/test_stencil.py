@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import torch
+
+import shoal
+from shoal.emulators.network import settings_of, torch_engine
+from shoal.physics.measures import relative_error
+from support import TIMES, cole_hopf, frames, states
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.mark.parametrize(("coefficients", "limit"), [("normal", 0.005), ("uniform", 0.01)])
+def test_error_on_fresh_members(coefficients, limit):
+    initial = states(32, seed=11, coefficients=coefficients)
+    true = frames(shoal.load("burgers/solver", refinement=1.5).predict(initial))
+    assert relative_error(frames(shoal.load("burgers/stencil").predict(initial)), true).mean() < limit
+
+
+@pytest.mark.parametrize(("viscosity", "grid"), [(0.005, 64), (0.01, 70), (0.004, 128)])
+def test_matches_cole_hopf_at_any_time(viscosity, grid):
+    times = [0.013, 0.25, 0.5, 0.777, 1]
+    exact = cole_hopf([0, *times], viscosity, grid)
+    answer = shoal.load("burgers/stencil", viscosity=viscosity, grid=grid).predict(exact[0], times)
+    assert relative_error(frames(answer)[0], exact[1:]).mean() < 0.01
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize(("viscosity", "grid"), [(0.005, 64), (0.008, 70)])
+def test_kernel_equals_the_torch_module(viscosity, grid, device):
+    model = shoal.load("burgers/stencil", viscosity=viscosity, grid=grid).model
+    initial, times = states(3, grid=grid) * np.float32([1, 0.2, 0.7]).reshape(3, 1, 1, 1), [0.1, 0.23, 0.5]
+    module = torch_engine(model.design, model.trained, model.problem, model.card.step, model.weights, device)
+    np.testing.assert_allclose(frames(model.evaluate({"initial": initial}, times)), module(initial, times), atol=5e-5)
+
+
+def test_the_module_trains_on_the_formula_that_it_infers_with():
+    model = shoal.load("burgers/stencil").model
+    network = model.design.build(model.problem)
+    network.load_weights(model.weights)
+    arguments = (torch.from_numpy(states(2))[:, None], 0.1, settings_of([model.problem] * 2, ["viscosity"], "cpu"))
+    torch.testing.assert_close(network.train()(*arguments), network.eval()(*arguments), atol=2e-5, rtol=0)
+
+
+def test_symmetries():
+    model, initial = shoal.load("burgers/stencil"), states(2)
+    plain = frames(model.predict(initial, [0.5]))
+
+    def mirror(q):
+        return np.flip(q, -2) * np.float32([-1, 1]).reshape(2, 1, 1)
+
+    np.testing.assert_allclose(frames(model.predict(mirror(initial), [0.5])), mirror(plain), atol=2e-5)
+    # A drift of 20/64 per 0.1 carries the flow a hundred cells by t = 0.5.
+    drifting = frames(model.predict(initial + 3.125, [0.5]))
+    np.testing.assert_allclose(drifting - 3.125, np.roll(plain, (100, 100), (-2, -1)), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["burgers/stencil", "burgers/solver"])
+def test_an_answer_depends_on_neither_other_times_nor_other_members(name):
+    model, initial = shoal.load(name), states(3)
+    alone = frames(model.predict(initial[1], [0.4]))[0, 0]
+    np.testing.assert_array_equal(frames(model.predict(initial, [0, 0.07, 0.33, 0.4]))[1, -1], alone)
+    np.testing.assert_array_equal(frames(model.predict(np.full((2, 64, 64), 0.75), TIMES)), 0.75)
+
+
+def test_weights_that_blow_up_fail_their_members():
+    model = shoal.load("burgers/stencil").model
+    model.weights["rows"] = model.weights["rows"] * 30
+    outputs = model.evaluate({"initial": np.concatenate([states(1), np.zeros((1, 2, 64, 64), np.float32)])}, [0.1, 1])
+    assert outputs["status"].tolist() == [2, 0]
+    assert np.isnan(outputs["u"][0]).all()

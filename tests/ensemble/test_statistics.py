@@ -1,0 +1,127 @@
+import dataclasses
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import shoal
+from shoal.ensemble.moments import Moments
+from shoal.ensemble.run import run_study
+from shoal.ensemble.study import plan_study
+from shoal.ensemble.workers import Threads
+from shoal.physics.burgers import Burgers
+from shoal.physics.progress import silent
+
+pytestmark = pytest.mark.usefixtures("small_shards")
+
+
+def assert_equals_numpy(statistics, name, values, thresholds, quantiles=True, confidence=0.95):
+    values, count = np.asarray(values, float), len(values)
+    spread = values.std(axis=0, ddof=1)
+    half = stats.t.ppf((1 + confidence) / 2, count - 1) * spread / count**0.5
+    for suffix, expected in (("", 0), ("_low", -half), ("_high", half)):
+        np.testing.assert_allclose(statistics[f"{name}_mean{suffix}"], values.mean(axis=0) + expected, 1e-13, 1e-12)
+    np.testing.assert_allclose(statistics[f"{name}_std"], spread, rtol=1e-7)
+    assert (f"{name}_quantile" in statistics) == quantiles
+    if quantiles:
+        expected = np.quantile(values, statistics["quantile"].values, axis=0)
+        np.testing.assert_allclose(statistics[f"{name}_quantile"], expected, 1e-13, 1e-13)
+    for index, threshold in enumerate(thresholds):
+        above = (values > threshold).sum(axis=0)
+        np.testing.assert_array_equal(statistics[f"{name}_exceedance"][index], above / count)
+        for point in (above.argmin(), above.argmax(), 0):
+            interval = [statistics[f"{name}_exceedance_{end}"][index].values.flat[point] for end in ("low", "high")]
+            assert interval == pytest.approx(stats.binomtest(above.flat[point], count).proportion_ci(confidence))
+
+
+@pytest.mark.parametrize("members", [2, 10, 1001])
+def test_statistics_equal_numpy_on_the_stored_members(study, members, tmp_path, monkeypatch):
+    monkeypatch.setattr("shoal.ensemble.statistics._BLOCK_BYTES", 3_000_000)
+    study |= {"members": members, "exceedance": {"u": [0.5, -9], "energy": 0.4}, "confidence": 0.9}
+    tree = shoal.run(study | {"quantiles": [0, 0.33, 1]}, tmp_path / "fields.zarr")
+    lean = shoal.run(study | {"keep": "quantities"}, tmp_path / "quantities.zarr")
+    assert set(lean["members"].data_vars) == {"energy", "peak_speed", "status"}
+    assert tree["members/status"].values.tolist() == [0] * members
+    for name, thresholds in (("u", [-9, 0.5]), ("v", []), ("energy", [0.4]), ("peak_speed", [])):
+        values = tree["members"][name]
+        assert_equals_numpy(tree["statistics"], name, values, thresholds, confidence=0.9)
+        assert_equals_numpy(lean["statistics"], name, values, thresholds, "x" not in values.dims, confidence=0.9)
+
+
+@pytest.mark.parametrize("keep", ["fields", "quantities"])
+def test_one_member_has_a_mean_and_no_spread(study, keep, tmp_path):
+    tree = shoal.run(study | {"members": 1, "keep": keep}, tmp_path / "one.zarr")
+    np.testing.assert_array_equal(tree["statistics/energy_mean"], tree["members/energy"][0])
+    assert tree["statistics/u_mean"].notnull().all()
+    assert tree["statistics/u_std"].isnull().all()
+    assert tree["statistics/u_mean_high"].isnull().all()
+
+
+class Offset(Burgers):
+    outputs = {name: dataclasses.replace(v, dtype="float64") for name, v in Burgers.outputs.items()}  # noqa: RUF012
+
+
+def run_with(evaluate, study, out):
+    """Run a study on a stand-in model with float64 outputs."""
+    plan = plan_study(study | {"model": "burgers/solver", "problem": {"grid": 16}, "times": [1]})
+    model = type("StandIn", (type(plan.model),), {"evaluate": lambda self, inputs, *_: evaluate(inputs["initial"])})
+    with Threads() as threads:
+        plan = dataclasses.replace(plan, model=model(Offset(grid=16)))
+        return run_study(plan, out, lambda seconds: nullcontext(threads), silent)
+
+
+def offset_outputs(initial):
+    u = 1e6 + 0.01 * initial[:, :1].astype(float)
+    return {"u": u, "v": u, "energy": u[..., 0, 0], "peak_speed": u[..., 0, 1], "status": np.zeros(len(u), np.int8)}
+
+
+def test_a_large_mean_does_not_swamp_a_small_spread(study, tmp_path):
+    study["exceedance"] = {"u": [1e6 + 0.005]}
+    tree = run_with(offset_outputs, study, tmp_path / "fields.zarr")
+    lean = run_with(offset_outputs, study | {"keep": "quantities"}, tmp_path / "quantities.zarr")
+    assert_equals_numpy(tree["statistics"], "u", tree["members/u"], [1e6 + 0.005])
+    assert_equals_numpy(tree["statistics"], "energy", tree["members/energy"], [])
+    assert_equals_numpy(lean["statistics"], "u", tree["members/u"], [1e6 + 0.005], quantiles=False)
+
+
+def test_failed_members_are_left_out_and_too_many_fail_the_study(study, tmp_path):
+    def failing_above(limit):
+        def evaluate(initial):
+            outputs, failed = offset_outputs(initial), initial[:, 0].mean(axis=(1, 2)) > limit
+            outputs["u"][failed], outputs["status"][failed] = np.nan, 2
+            return outputs
+
+        return evaluate
+
+    study |= {"members": 1000, "exceedance": {"u": [1e6]}}
+    tree = run_with(failing_above(0.992), study, tmp_path / "fields.zarr")
+    lean = run_with(failing_above(0.992), study | {"keep": "quantities"}, tmp_path / "quantities.zarr")
+    good = tree["members/u"].values[tree["members/status"].values == 0]
+    assert 0 < tree["statistics"].attrs["members_failed"] == 1000 - len(good)
+    assert_equals_numpy(tree["statistics"], "u", good, [1e6])
+    assert_equals_numpy(lean["statistics"], "u", good, [1e6], quantiles=False)
+    with pytest.raises(shoal.ShoalError, match="members failed, over 1%"):
+        run_with(failing_above(0.8), study, tmp_path / "failed.zarr")
+    assert not xr.open_zarr(tmp_path / "failed.zarr", consolidated=False).attrs["complete"]
+
+
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=6).filter(sum))
+def test_merged_moments_equal_those_of_the_whole(sizes):
+    values = np.random.default_rng(sum(sizes)).normal(5, 2, (sum(sizes), 3))
+    total = Moments.empty((3,), [5.0])
+    for part in np.split(values, np.cumsum(sizes)[:-1]):
+        moments = Moments.empty((3,), [5.0])
+        moments.add(np.concatenate([part, np.full((1, 3), np.nan)]), [5.0])
+        total.merge(moments)
+    expected = [values.mean(axis=0), values.var(axis=0) * len(values), (values > 5).sum(axis=0)]
+    np.testing.assert_allclose(total.table, expected, atol=1e-12)
+
+
+def test_the_usual_distribution_has_a_zero_mean_field(tmp_path):
+    study = {"model": "burgers/stencil", "members": 1024, "times": [0.3], "keep": "quantities", "confidence": 0.9999}
+    statistics = shoal.run(study, tmp_path / "study.zarr")["statistics"]
+    assert ((statistics["u_mean_low"] < 0) & (statistics["u_mean_high"] > 0)).mean() > 0.99

@@ -1,0 +1,78 @@
+"""Inputs, exact solutions and comparisons that several tests share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from shoal.physics.random_fields import FourierStates
+
+ROOT = Path(__file__).parent.parent
+TIMES = [k / 10 for k in range(1, 11)]
+# Taken before any test starts Ray, whose settings must not leak into the commands under test.
+ENVIRONMENT = dict(os.environ)
+
+
+def states(count, seed=0, grid=64, **settings):
+    distribution = FourierStates(grid, **settings)
+    return distribution.realise(distribution.draw(np.random.default_rng(seed), count))
+
+
+def frames(answer):
+    return np.stack([answer["u"], answer["v"]], axis=2)
+
+
+def cole_hopf(times, viscosity, grid=64, drift=(0.3, -0.45), steepness=1.0):
+    """Exact (time, 2, x, y) frames of u = drift − 2ν ∇φ/φ, where φ solves the heat equation in the drifting frame.
+
+    φ₀ = exp(steepness (cos 2πx + ½ sin 2π(x + y)) / (4πν)) spans many orders of magnitude, so it is spread by
+    quadrature against the heat kernel, which unlike a Fourier series stays positive.
+    """
+    nodes, axis = np.arange(512) / 512, np.arange(grid) / grid
+
+    def potential(x, y):
+        return steepness * (np.cos(2 * np.pi * x) + 0.5 * np.sin(2 * np.pi * (x + y))) / (2 * np.pi)
+
+    def kernel(speed, time):
+        gap = (axis - speed * time)[:, None, None] - nodes[None, :, None] + np.arange(-4, 5)
+        heat = np.exp(-(gap**2) / (4 * viscosity * time))
+        return heat.sum(-1), (heat * gap / time).sum(-1)
+
+    def frame(time):
+        if time == 0:
+            x, y = np.meshgrid(axis, axis, indexing="ij")
+            oblique = -0.5 * np.cos(2 * np.pi * (x + y))
+            return steepness * np.stack([np.sin(2 * np.pi * x) + oblique, oblique])
+        phi = np.exp(potential(nodes[:, None], nodes) / (2 * viscosity))
+        (kx, dx), (ky, dy) = kernel(drift[0], time), kernel(drift[1], time)
+        return np.stack([dx @ phi @ ky.T, kx @ phi @ dy.T]) / (kx @ phi @ ky.T)
+
+    return np.stack([frame(time) + np.reshape(drift, (2, 1, 1)) for time in times])
+
+
+def files(folder):
+    """Every file under a folder, with its bytes."""
+    return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def start(*arguments, environment=None, **options):
+    """The `shoal` command, as a running process."""
+    command = [sys.executable, "-m", "shoal", *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, env=ENVIRONMENT | (environment or {}), **pipes, **options)
+
+
+class Interrupt(Exception):
+    pass
+
+
+def interrupt_at(stage, done):
+    """A progress callback that stops a run."""
+
+    def report(progress):
+        if progress.stage == stage and progress.done >= done:
+            raise Interrupt
+
+    return report
