@@ -61,7 +61,7 @@ def show_statistics(tree: xr.DataTree) -> None:
     """Each quantity at a few of the times."""
     statistics = tree["statistics"].to_dataset()
     facts = statistics.attrs
-    levels = statistics.coords["quantile"].values if "quantile" in statistics.coords else []
+    levels = sorted(set(tree.attrs["study"]["quantiles"]))
     header = ["quantity", "t", "mean", "±", "std", *(f"q{level:g}" for level in levels)]
     table, odds = Table(*header, box=box.SIMPLE_HEAD), []
     times = statistics.sizes["time"]
@@ -70,7 +70,7 @@ def show_statistics(tree: xr.DataTree) -> None:
         for row in (statistics.isel(time=index) for index in shown if "x" not in statistics[f"{name}_mean"].dims):
             mean, when = row[f"{name}_mean"].item(), f"{row['time'].item():g}"
             spreads = (row[f"{name}_mean_high"].item() - mean, row[f"{name}_std"].item())
-            quantiles = row[f"{name}_quantile"].values if len(levels) else []
+            quantiles = [row[f"{name}_quantile"].sel(quantile=level).item() for level in levels]
             table.add_row(name, when, f"{mean:.5g}", *(f"{s:.2g}" for s in spreads), *(f"{q:.4g}" for q in quantiles))
             for index, threshold in enumerate(row[f"{name}_threshold"].values if f"{name}_exceedance" in row else ()):
                 best, low, high = (row[f"{name}_exceedance{end}"].values[index] for end in ("", "_low", "_high"))

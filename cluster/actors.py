@@ -43,7 +43,7 @@ class ActorPool(ThreadPoolExecutor):
 
     def __init__(self, count: int, gpus_each: float, device: DeviceChoice) -> None:
         super().__init__(count)
-        self._template = ray.remote(num_cpus=1, num_gpus=gpus_each)(EnsembleActor)
+        self._template: Any = ray.remote(num_cpus=1, num_gpus=gpus_each)(EnsembleActor)
         self._device: DeviceChoice = device if gpus_each else "cpu"
         self._actors: set[Any] = set()
         self._free: queue.SimpleQueue[Any] = queue.SimpleQueue()

@@ -12,8 +12,9 @@ from unittest.mock import patch
 
 import ray
 from ray._private import ray_constants
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
+from shoal.cluster.reaper import reaper
 from shoal.emulators.devices import DeviceChoice, resolve_device
 from shoal.ensemble.workers import cores
 from shoal.physics.errors import ShoalError
@@ -72,8 +73,10 @@ def embedded(cpus: int, gpus: int | None) -> Iterator[None]:
         # The access token lasts as long as this cluster, and Ray would remember an earlier one.
         tokens.reset_cache()
         stack.callback(tokens.reset_cache)
+        doom = stack.enter_context(reaper())
         stack.callback(ray.shutdown, wait_for_processes=True)
-        with _environment(moved):
+        with _environment(moved), ExitStack() as starting:
+            starting.callback(doom)  # also when the start is interrupted
             ray.init(
                 "local",
                 num_cpus=cpus,

@@ -59,7 +59,7 @@ def assess(course: Course, weights: Arrays, team: Team, report: Report) -> Card:
             if case.problem not in engines:
                 engines[case.problem] = design.engine(problem, case.problem, course.step, weights, "cpu")
             predicted = engines[case.problem](case.initial[np.newaxis], times)[0]
-            errors.append(float(np.nan_to_num(relative_error(predicted, true).mean(), nan=1e30)))
+            errors.append(relative_error(predicted, true).mean())
         return errors
 
     own_errors, range_errors, measures = [], [], []
@@ -81,7 +81,9 @@ def assess(course: Course, weights: Arrays, team: Team, report: Report) -> Card:
     covers = Range(
         course.until, {**course.covered.vary, "grid": (min(grids), max(grids))}, dict(sorted(states.items()))
     )
-    figures = (_rounded(figure) for figure in (np.mean(own_errors), np.mean(range_errors), max(range_errors)))
+    # A member that fails counts as if it had predicted zero.
+    usual_errors, all_errors = (np.nan_to_num(errors, nan=1, posinf=1) for errors in (own_errors, range_errors))
+    figures = (_rounded(figure) for figure in (usual_errors.mean(), all_errors.mean(), all_errors.max()))
     network = {"kind": course.network["kind"], **dataclasses.asdict(design)}
     return Card(problem.name, dataclasses.asdict(problem), network, course.step, course.loss_name, covers, *figures)
 

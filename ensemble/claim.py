@@ -28,4 +28,6 @@ def claim(folder: Path) -> Iterator[None]:
             raise
         raise ShoalError(f"the disk under {folder} is full: free some space, and the same command resumes") from None
     finally:
+        # filelock notices when the file it has just locked was unlinked, and tries again.
+        Path(lock.lock_file).unlink(missing_ok=True)
         lock.release()

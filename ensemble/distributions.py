@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+import numpy as np
+from pydantic import BeforeValidator, Field
 
 from shoal.ensemble.documents import Document
 from shoal.ensemble.inputs import check_inputs, read_arrays
@@ -12,13 +13,16 @@ from shoal.physics.problem import Distribution, FieldProblem
 from shoal.physics.random_fields import FourierStates, PerturbedState
 
 
+_Modes = Annotated[int, Field(ge=0, le=31)]
+
+
 class _Waves(Document):
     coefficients: Literal["normal", "uniform"] = "normal"
-    modes: int = Field(4, ge=1, le=31)
+    modes: Annotated[tuple[_Modes, _Modes], BeforeValidator(lambda m: (m, m) if np.isscalar(m) else m)] = (4, 4)
 
     def _states(self, problem: FieldProblem, amplitude: float, offset: float) -> FourierStates:
-        if 2 * self.modes >= problem.grid:
-            raise ShoalError(f"a grid of {problem.grid} cannot hold {self.modes} modes: ask for fewer modes")
+        if 2 * max(self.modes) >= problem.grid:
+            raise ShoalError(f"a grid of {problem.grid} cannot hold {max(self.modes)} modes: ask for fewer modes")
         components = len(problem.components)
         return FourierStates(problem.grid, self.coefficients, self.modes, amplitude, offset, components)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from shoal.physics.errors import ShoalError
 from shoal.physics.problem import Arrays, Problem, Variable
@@ -32,7 +33,7 @@ def read_arrays(path: Path) -> np.ndarray | xr.Dataset:
     raise ShoalError(f"{path}: fields cannot be read from '{suffix}' files: give .npy, .nc or .zarr")
 
 
-def check_times(problem: Problem, times: Sequence[float] | float | None) -> tuple[float, ...]:
+def check_times(problem: Problem, times: ArrayLike | None) -> tuple[float, ...]:
     if times is None:
         times = problem.default_times
     try:

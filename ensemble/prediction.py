@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from shoal.emulators.devices import DeviceChoice, choose_device
 from shoal.ensemble.catalogue import SOLVERS
@@ -41,7 +42,7 @@ class Predictor:
     def predict(
         self,
         inputs: Any,
-        times: Sequence[float] | float | None = None,
+        times: ArrayLike | None = None,
         *,
         fallback: bool = False,
         device: DeviceChoice = "auto",

@@ -25,7 +25,7 @@ _SORTED_AT_ONCE = 64
 def compute_statistics(store: Store, workers: Workers, report: Report) -> xr.Dataset:
     plan = store.plan
     status = store.status()
-    counts = np.add.reduceat(status != Status.FAILED, np.arange(0, len(status), store.shard), dtype=int)
+    counts = np.add.reduceat(status != Status.FAILED, store.starts, dtype=int)
     count, levels = int(counts.sum()), sorted(set(plan.study.quantiles))
     members = xr.open_zarr(store.path, group="members", chunks=None, consolidated=False)
     lazy = xr.Dataset(coords={dim: (dim, labels) for dim, labels in plan.coordinates.items()})

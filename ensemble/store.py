@@ -65,6 +65,10 @@ class Store:
     def shards(self) -> int:
         return math.ceil(self.plan.study.members / self.shard)
 
+    @property
+    def starts(self) -> np.ndarray:
+        return np.arange(self.shards) * self.shard
+
     def members(self, index: int) -> range:
         return range(index * self.shard, min((index + 1) * self.shard, self.plan.study.members))
 
@@ -126,7 +130,7 @@ class Store:
         return status
 
     def pending(self) -> list[int]:
-        return np.unique(np.flatnonzero(self.status() == Status.PENDING) // self.shard).tolist()
+        return np.flatnonzero(np.minimum.reduceat(self.status(), self.starts) == Status.PENDING).tolist()
 
     def write(self, index: int, kept: Arrays, moments: dict[str, Moments], status: np.ndarray) -> None:
         members = self.members(index)

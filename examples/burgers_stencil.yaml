@@ -5,26 +5,27 @@ vary: {viscosity: [0.004, 0.01]}
 inputs:
   - {distribution: fourier}
   - {distribution: fourier, amplitude: 2.4}
+  - {distribution: fourier, modes: 1, amplitude: 2.4}
+  - {distribution: fourier, modes: [2, 0], amplitude: 2.4}  # plane shocks, which stay strong longest
   - {distribution: fourier}
-  - {distribution: fourier, modes: 2, amplitude: 2.2}
-  - {distribution: fourier}
-  - {distribution: fourier, modes: 7}
-network: {kind: stencil, pairs: 8, courant: 1.3, diffusion: 0.55}
+  - {distribution: fourier, modes: 8, amplitude: 2.4}
+  - {distribution: fourier, modes: [0, 1], amplitude: 1.5}
+network: {kind: stencil, pairs: 4, courant: 1.6, diffusion: 0.55}
 step: 0.1
 horizon: 1.0
-solver: {refinement: 1.5}
-loss: {kind: teacher, pool: 256, reuse: 16}
+solver: {refinement: 1.25}
+loss: {kind: teacher, pool: 224, reuse: 16}
 unroll: [1, 3]
-steps: 3000
+steps: 2000
 batch: 8
 optimizer: soap
 learning_rate: 0.02
 validate_every: 200
-validation_members: 24
+validation_members: 56
 covers:
   grids: [96, 128, 256]
   restarts: [0.1, 0.4]
-  members: 360
+  members: 384
   inputs:
     - {distribution: fourier}
     - {distribution: fourier, coefficients: uniform}
@@ -32,3 +33,5 @@ covers:
     - {distribution: fourier, amplitude: 0.1, offset: 0.1}
     - {distribution: fourier, modes: 1, amplitude: 2.4}
     - {distribution: fourier, modes: 8, amplitude: 2.4}
+    - {distribution: fourier, modes: [1, 0], amplitude: 2.4}
+    - {distribution: fourier, modes: [0, 3], amplitude: 2.4}

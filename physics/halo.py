@@ -37,7 +37,16 @@ def allocate(n: int) -> np.ndarray:
 
 
 @njit(cache=True)
-def wrap_x(padded: np.ndarray, n: int) -> None:
+def wrap(padded: np.ndarray, n: int, axis: int) -> None:
+    """Fill the halo at both ends of an axis."""
+    if axis == 0:
+        _wrap_x(padded, n)
+    else:
+        _wrap_y(padded, n)
+
+
+@njit(cache=True)
+def _wrap_x(padded: np.ndarray, n: int) -> None:
     period = n * pitch(n)
     for first in (origin(n), origin(n) + plane(n)):
         for offset in range(0, HALO * pitch(n), WIDTH):
@@ -48,7 +57,7 @@ def wrap_x(padded: np.ndarray, n: int) -> None:
 
 
 @njit(cache=True)
-def wrap_y(padded: np.ndarray, n: int) -> None:
+def _wrap_y(padded: np.ndarray, n: int) -> None:
     for first in (origin(n), origin(n) + plane(n)):
         for i in range(n):
             row = first + i * pitch(n)

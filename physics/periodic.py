@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from shoal.physics.lanes import WIDTH, load, store
+from shoal.physics.lanes import WIDTH, broadcast, load, store
 
 
 @njit(cache=True, nogil=True)
@@ -46,7 +46,7 @@ def roughness(state: np.ndarray) -> float:
                 target[np.uintp(j + 3)] = source[j] - q[0, 0]
             for j in range(3):
                 target[j], target[n + 3 + j] = target[n + j], target[3 + j]
-        first = second = sixth = load(inside, 0) * 0
+        first = second = sixth = broadcast(0)
         for i in range(n):
             for j in range(0, n, WIDTH):
                 at, mask = (i + 3) * row + j + 3, load(inside, j)
@@ -109,7 +109,7 @@ def _multiply(left: np.ndarray, right: np.ndarray, product: np.ndarray) -> None:
     for top in range(0, rows, 4):
         for side in range(0, width, WIDTH):
             i, j = min(top, rows - 4), min(side, width - WIDTH)
-            a = b = c = d = load(right, j) * 0
+            a = b = c = d = broadcast(0)
             for k in range(len(right)):
                 row = load(right, k * width + j)
                 a, b = a + left[i, k] * row, b + left[i + 1, k] * row

@@ -18,37 +18,39 @@ _PEAK_GRID = 64
 class FourierStates:
     """Per component, amplitude · w / max|w| + c, with c ~ U(−offset, offset) and
 
-    w = Σ a sin 2π(kx + ly) + b cos 2π(kx + ly) over k, l = −modes..modes,
+    w = Σ a sin 2π(kx + ly) + b cos 2π(kx + ly) over |k| ≤ modes[0] and |l| ≤ modes[1],
 
     where a and b are N(0, 1) (`normal`) or U(0, 1) (`uniform`).
     """
 
     grid: int
     coefficients: Literal["normal", "uniform"] = "normal"
-    modes: int = 4
+    modes: tuple[int, int] = (4, 4)
     amplitude: float = 2.0
     offset: float = 1.0
     components: int = 2
 
     def draw(self, generator: np.random.Generator, count: int) -> np.ndarray:
         sample = generator.standard_normal if self.coefficients == "normal" else generator.random
-        waves = sample((count, self.components, 2 * (2 * self.modes + 1) ** 2))
+        waves = sample((count, self.components, 2 * (2 * max(self.modes) + 1) ** 2))
         return np.concatenate([waves, generator.uniform(-1, 1, (count, self.components, 1))], axis=-1)
 
     def realise(self, draws: np.ndarray) -> np.ndarray:
-        side = 2 * self.modes + 1
-        a, b = np.moveaxis(draws[..., :-1].reshape(-1, 2, side, side), 1, 0)
+        top = max(self.modes)
+        numbers = np.abs(np.arange(-top, top + 1))
+        wanted = np.outer(numbers <= self.modes[0], numbers <= self.modes[1])
+        a, b = np.moveaxis(draws[..., :-1].reshape(-1, 2, *wanted.shape) * wanted, 1, 0)
         # The angle-sum identities split each wave into products of cosines and sines of x and of y.
         products = np.block([[b, a], [a, -b]]).astype(np.float32)
-        waves = separable_product(products, _basis(self.modes, self.grid))
-        coarse = waves if self.grid == _PEAK_GRID else separable_product(products, _basis(self.modes, _PEAK_GRID))
+        waves = separable_product(products, _basis(top, self.grid))
+        coarse = waves if self.grid == _PEAK_GRID else separable_product(products, _basis(top, _PEAK_GRID))
         low, high = bounds(coarse)
         _rescale(waves, self.amplitude / np.maximum(high, -low), self.offset * draws[..., -1].ravel())
         return waves.reshape(len(draws), self.components, self.grid, self.grid)
 
     def identity(self) -> dict[str, Any]:
-        settings = {name: getattr(self, name) for name in ("coefficients", "modes", "amplitude", "offset")}
-        return {"distribution": "fourier", **settings}
+        settings = {name: getattr(self, name) for name in ("coefficients", "amplitude", "offset")}
+        return {"distribution": "fourier", "modes": list(self.modes), **settings}
 
 
 @dataclass(frozen=True, eq=False)

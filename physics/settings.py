@@ -1,7 +1,7 @@
 """Turning users' keys and values into checked objects."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ from shoal.physics.errors import ShoalError, suggestion
 
 Checked = TypeVar("Checked")
 
-_adapter = cache(TypeAdapter)
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def check(kind: type[Checked], values: Mapping[str, Any], where: str) -> Checked:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from shoal.physics.halo import allocate, origin, pack, pitch, plane, unpack, wrap_x, wrap_y
+from shoal.physics.halo import allocate, origin, pack, pitch, plane, unpack, wrap
 from shoal.physics.lanes import WIDTH, load, store
 
 # The largest eigenvalues of the first and second difference, over the reach of the Runge-Kutta
@@ -23,31 +23,53 @@ def step_count(speed: float, viscosity: float, n: int, duration: float) -> int:
 
 
 @njit(inline="always")
-def _transport(q: np.ndarray, at: int, stride: int, centre: Any, courant: Any, diffusion: Any) -> Any:
-    """Δt (ν q'' − u q') along one axis. Differences come first: rounded weights would drift in float32."""
+def _pairs(q: np.ndarray, at: int, stride: int) -> tuple[Any, Any]:
+    """The sums and the differences of the points one, two and three places ahead and behind."""
     a1, b1 = load(q, at + stride), load(q, at - stride)
     a2, b2 = load(q, at + 2 * stride), load(q, at - 2 * stride)
     a3, b3 = load(q, at + 3 * stride), load(q, at - 3 * stride)
-    twice = centre + centre
-    first = 0.75 * (a1 - b1) - 0.15 * (a2 - b2) + (1 / 60) * (a3 - b3)
-    second = 1.5 * (a1 + b1 - twice) - 0.15 * (a2 + b2 - twice) + (1 / 90) * (a3 + b3 - twice)
-    return diffusion * second - courant * first
+    return (a1 + b1, a2 + b2, a3 + b3), (a1 - b1, a2 - b2, a3 - b3)
+
+
+@njit(inline="always")
+def _advection(sums: Any, centre: Any, cells: float) -> Any:
+    """The weights of the three differences in Δt u ∂/∂x.
+
+    Each takes u as the mean over its own three points. That keeps the order, and makes u u_x conserve both u
+    and u², so that shocks move at the right speed and a coarse grid does not blow up.
+    """
+    return (
+        (sums[0] + centre) * (cells / 4),
+        (sums[1] + centre) * (-cells / 20),
+        (sums[2] + centre) * (cells / 180),
+    )
+
+
+@njit(inline="always")
+def _change(centre: Any, x: Any, y: Any, down: Any, across: Any, diffusion: float) -> Any:
+    """Δt (ν Δq − u q_x − v q_y). Differences come first: rounded weights would drift in float32."""
+    (x_sums, dx), (y_sums, dy), four = x, y, 4 * centre
+    near, middle, far = x_sums[0] + y_sums[0] - four, x_sums[1] + y_sums[1] - four, x_sums[2] + y_sums[2] - four
+    change = (1.5 * diffusion) * near - (0.15 * diffusion) * middle + (diffusion / 90) * far
+    change = change - down[0] * dx[0] - down[1] * dx[1] - down[2] * dx[2]
+    return change - across[0] * dy[0] - across[1] * dy[1] - across[2] * dy[2]
 
 
 @njit(cache=True)
 def _stage(base: np.ndarray, q: np.ndarray, result: np.ndarray, n: int, dt: float, viscosity: float) -> None:
     """result = base + Δt (ν Δq − (q·∇)q). `result` may be `base`."""
-    wrap_x(q, n)
-    wrap_y(q, n)
-    cells, diffusion = np.float32(dt * n), np.float32(dt * viscosity * n * n)
+    wrap(q, n, 0)
+    wrap(q, n, 1)
+    cells, diffusion = dt * n, dt * viscosity * n * n
     for i in range(n):
         for j in range(0, n, WIDTH):
             at_u = origin(n) + i * pitch(n) + j
             at_v = at_u + plane(n)
             u, v = load(q, at_u), load(q, at_v)
-            down, across = u * cells, v * cells
-            du = _transport(q, at_u, pitch(n), u, down, diffusion) + _transport(q, at_u, 1, u, across, diffusion)
-            dv = _transport(q, at_v, pitch(n), v, down, diffusion) + _transport(q, at_v, 1, v, across, diffusion)
+            ux, vy = _pairs(q, at_u, pitch(n)), _pairs(q, at_v, 1)
+            down, across = _advection(ux[0], u, cells), _advection(vy[0], v, cells)
+            du = _change(u, ux, _pairs(q, at_u, 1), down, across, diffusion)
+            dv = _change(v, _pairs(q, at_v, pitch(n)), vy, down, across, diffusion)
             store(result, at_u, load(base, at_u) + du)
             store(result, at_v, load(base, at_v) + dv)
 

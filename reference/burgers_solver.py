@@ -21,8 +21,8 @@ _REVISION = 1
 # The grid is chosen anew after each stride. It holds the cell Reynolds number, which sets the width in
 # cells of the shocks to come, and the roughness of those already there, to these values.
 _STRIDE = 0.05
-_CELL_REYNOLDS = 3.2
-_ROUGHNESS = 0.5
+_CELL_REYNOLDS = 2.6
+_ROUGHNESS = 0.25
 
 _LATEST_TIME = 100.0
 _LARGEST_VISCOSITY = 100.0
@@ -65,7 +65,7 @@ class BurgersSolver:
 
     def cost(self, times: Sequence[float]) -> float:
         points = min(max(2 / (_CELL_REYNOLDS * self.problem.viscosity), 32) * self.refinement, LARGEST_GRID)
-        return 2e-9 * points**3 * max(times[-1], _STRIDE) ** 0.5 + 1e-8 * self.problem.grid**2 * len(times)
+        return 2.4e-9 * points**3 * max(times[-1], _STRIDE) ** 0.5 + 1e-8 * self.problem.grid**2 * len(times)
 
     def check(self, times: Sequence[float]) -> None:
         if times[-1] > _LATEST_TIME:

@@ -15,8 +15,8 @@ TIMES = [k / 10 for k in range(1, 11)]
 ENVIRONMENT = dict(os.environ)
 
 
-def states(count, seed=0, grid=64, **settings):
-    distribution = FourierStates(grid, **settings)
+def states(count, seed=0, grid=64, modes=4, **settings):
+    distribution = FourierStates(grid, modes=tuple(np.broadcast_to(modes, 2)), **settings)
     return distribution.realise(distribution.draw(np.random.default_rng(seed), count))
 
 

@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 class StencilDesign:
     """`pairs` of hidden units, and the limits on a sweep's Courant and diffusion numbers."""
 
-    pairs: Annotated[int, Field(ge=1, le=64)] = 8
-    courant: Annotated[float, Field(ge=0.1, le=2)] = 1.3
-    diffusion: Annotated[float, Field(ge=0.05, le=0.7)] = 0.55
+    pairs: Annotated[int, Field(ge=1, le=64)] = 4
+    courant: Annotated[float, Field(ge=0.1, le=1.7)] = 1.6
+    diffusion: Annotated[float, Field(ge=0.05, le=0.55)] = 0.55
 
     any_step: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("viscosity",)
@@ -60,7 +60,7 @@ class StencilDesign:
     def cost(self, problem: FieldProblem, step: float, until: float) -> float:
         typical_speed = 1.0
         rate = step_rate(typical_speed, _burgers(problem).viscosity, problem.grid, self.courant, self.diffusion)
-        return 3e-10 * (8 + self.pairs) * problem.grid**2 * until * rate
+        return 3e-10 * (9 + self.pairs) * problem.grid**2 * until * rate
 
 
 def _burgers(problem: FieldProblem) -> Burgers:

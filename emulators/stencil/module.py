@@ -57,11 +57,12 @@ def _sweep(
     along: Tensor, across: Tensor, dim: int, cells: Tensor, diffusion: Tensor, rows: Tensor, limit: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """In training, a `limit` on speeds keeps gradients finite while the weights are still unstable."""
-    d_along, d_across = (formula.differences(tuple(q.roll(3 - k, dim) for k in range(7))) for q in (along, across))
-    even, odd = formula.features(along, d_along, cells, diffusion)
+    d_along, d_across = (formula.differences(tuple(q.roll(2 - k, dim) for k in range(6))) for q in (along, across))
+    even, odd = formula.features(d_along, cells, diffusion)
     learned = formula.corrections(even, odd, rows) if limit is None else _corrections(even, odd, rows)
     weights = formula.stencil(even, odd, learned)
-    along, across = formula.update(along, d_along, weights), formula.update(across, d_across, weights)
+    (u_behind, u_ahead), (v_behind, v_ahead) = formula.shares(d_along, weights), formula.shares(d_across, weights)
+    along, across = along + u_behind + u_ahead.roll(1, dim), across + v_behind + v_ahead.roll(1, dim)
     return (along, across) if limit is None else (along.clamp(-limit, limit), across.clamp(-limit, limit))
 
 

@@ -69,6 +69,7 @@ def test_ray_stays_on_loopback_and_leaves_nothing_behind(ending, undisturbed, tm
     try:
         wait_for(lambda: (out / "members/status/c/1").exists() or command.poll() is not None)
         family = psutil.Process(command.pid).children(recursive=True)
+        names = [process.name() for process in alive(family)]
         sockets = [s for p in (psutil.Process(command.pid), *alive(family)) for s in p.net_connections("inet")]
         with pytest.raises(shoal.ShoalError, match="another process is writing"):
             shoal.run(STUDY, out)
@@ -80,14 +81,14 @@ def test_ray_stays_on_loopback_and_leaves_nothing_behind(ending, undisturbed, tm
     finally:
         command.kill()
 
-    assert any("raylet" in str(process) for process in family)
+    assert "raylet" in names
     assert sum(s.status == "LISTEN" for s in sockets) >= 3
     assert all(is_local(end.ip) for s in sockets for end in (s.laddr, s.raddr) if end)
     assert len(list(tmp_path.glob("contacts.*"))) >= 4
     assert all(map(is_local, contacts.read_text().split()))
     assert command.returncode == {"finish": 0, "ctrl-c": 130, "kill": -9}[ending], errors
     assert "Traceback" not in errors
-    wait_for(lambda: not alive(family), seconds=30)
+    wait_for(lambda: not alive(family), seconds=20)
 
     assert xr.open_zarr(out, consolidated=False).attrs["complete"] == (ending == "finish")
     first_shard = (out / "members/status/c/1").stat().st_mtime_ns

@@ -4,6 +4,7 @@ import torch
 
 import shoal
 from shoal.emulators.network import settings_of, torch_engine
+from shoal.emulators.stencil import sweep
 from shoal.physics.measures import relative_error
 from support import TIMES, cole_hopf, frames, states
 
@@ -42,6 +43,25 @@ def test_the_module_trains_on_the_formula_that_it_infers_with():
     torch.testing.assert_close(network.train()(*arguments), network.eval()(*arguments), atol=2e-5, rtol=0)
 
 
+@pytest.mark.parametrize("amplitude", [0.5, 1, 2])
+def test_a_plane_shock_conserves_momentum_and_keeps_its_place(amplitude):
+    initial = np.zeros((2, 64, 64))
+    initial[0] = 0.3 + amplitude * np.sin(2 * np.pi * np.arange(64) / 64)[:, None]
+    predicted, true = (frames(shoal.load(name).predict(initial)) for name in ("burgers/stencil", "burgers/solver"))
+    np.testing.assert_allclose(predicted[0, :, 0].mean(axis=(1, 2), dtype=float), 0.3, atol=1e-6)
+    assert relative_error(predicted, true).mean() < 0.01
+
+
+def test_the_classical_part_damps_every_wave_at_every_allowed_step():
+    angles = np.linspace(0, np.pi, 100)
+    waves = sweep.differences(tuple(np.exp(1j * angles * (k - 2)) for k in range(6)))
+    for cell_reynolds in np.linspace(0, 12, 121):
+        step = 1 / sweep.step_rate(cell_reynolds, 1, 1, courant=1.7, diffusion=0.55)
+        for courant in np.linspace(0, cell_reynolds * step, 5):
+            behind, ahead = sweep.shares(waves, sweep.stencil((0, 0, 0, step), (courant, 0, 0), (0,) * 6))
+            assert abs(1 + behind + ahead * np.exp(-1j * angles)).max() <= 1 + 1e-12
+
+
 def test_symmetries():
     model, initial = shoal.load("burgers/stencil"), states(2)
     plain = frames(model.predict(initial, [0.5]))
@@ -60,7 +80,7 @@ def test_an_answer_depends_on_neither_other_times_nor_other_members(name):
     model, initial = shoal.load(name), states(3)
     alone = frames(model.predict(initial[1], [0.4]))[0, 0]
     np.testing.assert_array_equal(frames(model.predict(initial, [0, 0.07, 0.33, 0.4]))[1, -1], alone)
-    np.testing.assert_array_equal(frames(model.predict(np.full((2, 64, 64), 0.75), TIMES)), 0.75)
+    np.testing.assert_allclose(frames(model.predict(np.full((2, 64, 64), 0.75), TIMES)), 0.75, atol=1e-6)
 
 
 def test_weights_that_blow_up_fail_their_members():

@@ -15,12 +15,12 @@ def test_matches_cole_hopf(viscosity, grid):
 
 
 def error_of_kernel(grid, steps):
-    exact = cole_hopf([0, 0.1], 0.02, grid, steepness=1.5)
+    exact = cole_hopf([0, 0.1], 0.02, grid, steepness=1)
     return relative_error(integrate(exact[0].astype(np.float32), np.zeros(2), 0.02, 0.1, steps), exact[1])
 
 
 def test_is_sixth_order_in_space():
-    assert np.log2(error_of_kernel(32, 200) / error_of_kernel(64, 200)) > 5
+    assert np.log2(error_of_kernel(48, 400) / error_of_kernel(96, 400)) > 5.3
 
 
 def test_is_third_order_in_time():
