@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from shoal.ensemble.prediction import Predictor
     from shoal.ensemble.workers import Workers
 
-__all__ = ["Progress", "ShoalError", "load", "pool", "run", "train"]
+__all__ = ["Progress", "ShoalError", "explain", "load", "pool", "run", "train"]
 
 
 def load(model: str | Path, /, **settings: Any) -> Predictor:
@@ -77,3 +77,18 @@ def train(
 
     run_recipe(recipe, Path(out), partial(start_training, workers=workers, device=device, address=address), progress)
     return load(Path(out).absolute())
+
+
+def explain(
+    model: str | Path,
+    initial: Any = None,
+    /,
+    *,
+    point: tuple[float, float] = (0.5, 0.5),
+    component: str = "u",
+    **settings: Any,
+) -> xr.Dataset:
+    """DeepLIFT scores and the effective stencil of an FNO or a ResNet at one point, for a given or a drawn state."""
+    from shoal.ensemble import explanation
+
+    return explanation.explain(load(model, **settings).model, initial, point, component)

@@ -106,6 +106,27 @@ def train(
     show_models([str(out)])
 
 
+@app.command()
+def explain(
+    model: Annotated[str, Argument(help="An fno or a resnet, by name or folder.")],
+    out: Annotated[Path, Option(help="The picture: .png, .pdf or .svg.")] = Path("explanation.png"),
+    inputs: Annotated[Path | None, Option("--input", help="One initial state. [default: a random one]")] = None,
+    point: Annotated[tuple[float, float], Option(metavar="X Y", help="Where the prediction is made.")] = (0.5, 0.5),
+    component: Annotated[str, Option(help="What is predicted there.")] = "u",
+) -> None:
+    """Show what a prediction at one point rests on."""
+    from shoal.display import show_explanation
+    from shoal.ensemble.explanation import draw_explanation
+    from shoal.ensemble.inputs import read_arrays
+    from shoal.ensemble.pictures import check_picture
+
+    check_picture(out)
+    explanation = shoal.explain(model, read_arrays(inputs) if inputs else None, point=point, component=component)
+    show_explanation(explanation)
+    draw_explanation(explanation, out)
+    print(f"Picture: {out}")
+
+
 def _setting(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not equals:

@@ -14,6 +14,7 @@ from rich.table import Table
 
 from shoal.emulators.emulator import Emulator
 from shoal.ensemble import catalogue
+from shoal.ensemble.explanation import around_the_point
 from shoal.physics.progress import Progress, Report
 
 _SECONDS_BETWEEN_LOG_LINES = 5.0
@@ -66,7 +67,7 @@ def show_statistics(tree: xr.DataTree) -> None:
     table, odds = Table(*header, box=box.SIMPLE_HEAD), []
     times = statistics.sizes["time"]
     shown = np.unique(np.linspace(0, times - 1, _MOST_TIMES_SHOWN).round().astype(int))
-    for name in (name for name in map(str, tree["members"].data_vars) if f"{name}_mean" in statistics):
+    for name in (name for name in sorted(map(str, tree["members"].data_vars)) if f"{name}_mean" in statistics):
         for row in (statistics.isel(time=index) for index in shown if "x" not in statistics[f"{name}_mean"].dims):
             mean, when = row[f"{name}_mean"].item(), f"{row['time'].item():g}"
             spreads = (row[f"{name}_mean_high"].item() - mean, row[f"{name}_std"].item())
@@ -83,3 +84,15 @@ def show_statistics(tree: xr.DataTree) -> None:
         console.print(f"The solver answered {facts['members_rerouted']:,} members that the emulator does not cover.")
     if facts["members_failed"]:
         console.print(f"{facts['members_failed']:,} more members failed, and are left out.")
+
+
+def show_explanation(explanation: xr.Dataset) -> None:
+    near, sums = around_the_point(explanation, 2), explanation["attribution"].sum(["lag", "component", "x", "y"])
+    for title, name in (("Effective stencil", "stencil"), (f"Scheme ({near.attrs['scheme']})", "scheme_stencil")):
+        print(f"{title}, with x downwards:")
+        print(*("".join(f"{value:9.4f}" for value in row) for row in near[name].values), sep="\n")
+    shares = explanation["share"].mean("time")
+    print("Mean share of each past state:", ", ".join(f"{s.item():.0%} {s['lag'].item()} back" for s in shares))
+    print(
+        f"The scores add up to the change in the output to within {abs(sums - explanation['change']).max().item():.1e}."
+    )

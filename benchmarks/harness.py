@@ -47,8 +47,10 @@ def use_one_core():
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 
-def kernel_seconds(name, initial, **settings):
+def kernel_seconds(name, initial, repeats=3, **settings):
     """Seconds per member of a model's bare `evaluate`, in batches that stay in cache."""
     model = shoal.load(name, **settings).model
-    batches = np.array_split(initial, max(1, len(initial) // 16))
-    return seconds(lambda: [model.evaluate({"initial": batch}, TIMES)["status"] for batch in batches]) / len(initial)
+    batches = np.array_split(initial, max(1, len(initial) // 8))
+    return seconds(lambda: [model.evaluate({"initial": batch}, TIMES)["status"] for batch in batches], repeats) / len(
+        initial
+    )

@@ -37,8 +37,8 @@ def fno_seconds(initial):
 
 def exponax_runs(initial, true):
     """(seconds, error, settings) over grids, orders, steps and dealiasing. Resampling is not charged to it."""
-    steps_by_order = [(2, 100), (3, 25), (3, 40), (4, 16), (4, 25)]
-    for grid, dealiasing in ((96, 1.0), (112, 1.0), (128, 1.0), (144, 2 / 3), (160, 2 / 3)):
+    steps_by_order = [(2, 40), (3, 20), (3, 25), (4, 16), (4, 20), (4, 25)]
+    for grid, dealiasing in ((80, 1.0), (96, 1.0), (112, 1.0), (144, 2 / 3)):
         for order, steps in steps_by_order:
             options = {"diffusivity": 0.005, "order": order, "dealiasing_fraction": dealiasing}
             stepper = exponax.stepper.Burgers(2, 1.0, grid, 0.1 / steps, **options)
@@ -72,10 +72,19 @@ time = fno_seconds(initial)
 print(f"neuraloperator   {1e3 * time:8.0f} ms: the stencil is {time / stencil:.0f}x")
 
 few = slice(8)
-solver, target = kernel_seconds("burgers/solver", initial[few]), error_of("burgers/solver", initial[few], true[few])
-print(f"On 8 members, burgers/solver takes {1e3 * solver:.2f} ms at error {target:.5f}. Exponax:")
+ours = [
+    (
+        kernel_seconds("burgers/solver", initial[few], refinement=r),
+        error_of("burgers/solver", initial[few], true[few], refinement=r),
+    )
+    for r in np.arange(0.6, 1.41, 0.05)
+]
+print("On 8 members, Exponax's best settings, each beside the quickest burgers/solver that is no less accurate:")
 runs = sorted(exponax_runs(initial[few], true[few]))
 for index, (time, error, settings) in enumerate(runs):
-    if all(error < faster[1] for faster in runs[:index]):
-        verdict = "  <- as accurate" if error <= target else ""
-        print(f"  {1e3 * time:6.0f} ms  error {error:.5f}  {time / solver:4.0f}x  {settings}{verdict}")
+    matches = [run for run in ours if run[1] <= error]
+    if matches and all(error < faster[1] for faster in runs[:index]):
+        solver = min(matches)[0]
+        print(
+            f"  error {error:.5f}  {1e3 * time:4.0f} ms against {1e3 * solver:5.2f} ms  {time / solver:3.0f}x  {settings}"
+        )

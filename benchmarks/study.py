@@ -52,8 +52,8 @@ def peak_memory(members, **study):
 
 with shoal.pool(WORKERS, device="cpu") as pool:
     run(pool, 1000)
-    for _ in range(3):
-        bare = 1 / kernel_seconds("burgers/stencil", fresh_states(1024))
+    for _ in range(5):
+        bare = 1 / kernel_seconds("burgers/stencil", fresh_states(4096), repeats=1)
         rate = 20_000 / run(pool, 20_000)
         print(f"bare kernel {bare:,.0f} members/s; study {rate:,.0f}: {rate / WORKERS / bare:.0%} of {WORKERS} kernels")
 

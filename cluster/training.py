@@ -123,7 +123,6 @@ def _work(job: dict[str, Any]) -> None:
         if not job["scratch"].is_dir():
             raise ShoalError(f"a worker cannot see {job['scratch'].parent}: choose an --out that all nodes share")
         team = Team(resolve_device(job["device"]), job["threads"], context.get_world_rank(), context.get_world_size())
-        torch.set_num_threads(team.threads)
         if team.device == "cuda":
             torch.cuda.set_device(get_device())
         meeting = job["scratch"] / broadcast_from_rank_zero(uuid.uuid4().hex)

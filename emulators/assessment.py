@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from shoal.emulators.course import Case, Cases, Course, Purpose
+from shoal.emulators.course import Case, Cases, Course, Purpose, Synchronizing
 from shoal.emulators.designs import load_design
 from shoal.emulators.folder import Card, Range
 from shoal.emulators.network import Network, settings_of
@@ -57,7 +57,7 @@ def assess(course: Course, weights: Arrays, team: Team, report: Report) -> Card:
         errors = []
         for case, true in zip(cases, course.solve(cases, times, team.threads), strict=True):
             if case.problem not in engines:
-                engines[case.problem] = design.engine(problem, case.problem, course.step, weights, "cpu")
+                engines[case.problem] = design.engine(problem, case.problem, course.step, weights, team.device)
             predicted = engines[case.problem](case.initial[np.newaxis], times)[0]
             errors.append(relative_error(predicted, true).mean())
         return errors
@@ -85,7 +85,8 @@ def assess(course: Course, weights: Arrays, team: Team, report: Report) -> Card:
     usual_errors, all_errors = (np.nan_to_num(errors, nan=1, posinf=1) for errors in (own_errors, range_errors))
     figures = (_rounded(figure) for figure in (usual_errors.mean(), all_errors.mean(), all_errors.max()))
     network = {"kind": course.network["kind"], **dataclasses.asdict(design)}
-    return Card(problem.name, dataclasses.asdict(problem), network, course.step, course.loss_name, covers, *figures)
+    scheme = course.loss.scheme if isinstance(course.loss, Synchronizing) else None
+    return Card(problem.name, dataclasses.asdict(problem), network, course.step, scheme, covers, *figures)
 
 
 def _restarted(course: Course, cases: list[Case], start: int, team: Team) -> list[Case]:

@@ -13,6 +13,7 @@ import numpy as np
 from shoal.physics.errors import ShoalError
 from shoal.physics.model import Model, Status
 from shoal.physics.problem import Distribution, FieldProblem
+from shoal.physics.schemes import Scheme
 
 
 class Purpose(IntEnum):
@@ -58,11 +59,17 @@ class Schedule:
     unroll: tuple[int, int]
     optimizer: Literal["adamw", "soap"]
     learning_rate: float
+    # The factor by which the rate falls at each of `epochs`. Without it, the rate falls linearly.
+    decay: float | None
+    epochs: int | None
     weight_decay: float
+    precision: Literal["bfloat16", "tf32", "float32"]
     validate_every: int
 
     def rate(self, step: int) -> float:
-        """A short warm-up, a plateau, and a linear fall over the second half."""
+        """The paper's decay, or else a short warm-up, a plateau, and a linear fall over the second half."""
+        if self.decay and self.epochs:
+            return self.learning_rate * self.decay ** (step * self.epochs // self.steps)
         return self.learning_rate * min(1, (step + 1) / 20, 2 * (1 - step / self.steps))
 
     def draw_unroll(self, step: int, random: np.random.Generator) -> int:
@@ -80,13 +87,21 @@ class Teaching:
 
 
 @dataclass(frozen=True)
+class Synchronizing:
+    """The residual of `scheme`. With `carry`, an unroll goes on from where the last one ended, not from t = 0."""
+
+    scheme: Scheme
+    penalty: Literal["squared", "relative"]
+    carry: bool
+
+
+@dataclass(frozen=True)
 class Course:
     problem: FieldProblem
     network: Mapping[str, Any]
     step: float
     horizon: float
-    loss: Teaching
-    loss_name: str
+    loss: Teaching | Synchronizing
     schedule: Schedule
     seed: int
     teacher: Callable[[FieldProblem], Model]

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 DESIGNS = {
     "stencil": "shoal.emulators.stencil.design:StencilDesign",
+    "fno": "shoal.emulators.sizes:FNODesign",
+    "resnet": "shoal.emulators.sizes:ResNetDesign",
 }
 
 # (member, component, x, y) initial states and times in; (member, time, component, x, y) frames out.
@@ -29,6 +31,9 @@ class Design(Protocol):
     # The problem's settings that the network takes as inputs, and the measures of a state it is blind to.
     inputs: ClassVar[tuple[str, ...]]
     invariances: ClassVar[tuple[str, ...]]
+
+    def check(self, problem: FieldProblem) -> None:
+        """Raise ShoalError if the network does not suit the problem."""
 
     def build(self, problem: FieldProblem) -> "Network":
         """An untrained module for the problem that it will be trained on."""

@@ -47,7 +47,8 @@ class Emulator:
 
     @property
     def method(self) -> str:
-        return f"{self.card.network['kind']} trained on {self.card.loss}"
+        loss = f"residual loss ({self.card.scheme})" if self.card.scheme else f"taught by {self.problem.name}/solver"
+        return f"{self.card.network['kind']}, {loss}"
 
     @property
     def scope(self) -> str:

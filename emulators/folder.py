@@ -13,9 +13,12 @@ from safetensors import SafetensorError
 
 from shoal.physics.errors import ShoalError
 from shoal.physics.problem import Arrays
+from shoal.physics.schemes import Scheme
 
 FORMAT = 1
 CARD, WEIGHTS = "model.json", "weights.safetensors"
+# Present if training diverged, with the message that it ended on.
+DIVERGED = "diverged.txt"
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,8 @@ class Card:
     settings: dict[str, Any]
     network: dict[str, Any]
     step: float
-    loss: str
+    # The scheme whose residual was the loss, or None if the problem's solver was the teacher.
+    scheme: Scheme | None
     range: Range
     # The mean on the problem's own distribution; then the mean and the worst member over the whole range.
     error: float

@@ -1,6 +1,7 @@
 """What every time-stepping torch module shares, and how one is rolled out."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -20,6 +21,8 @@ class Network(nn.Module):
     """Maps a (member, past, component, x, y) window of states, newest last, to the next state."""
 
     history: int = 1
+    # Whether layers that can bear it compute in bfloat16. The state itself is always float32.
+    mixed_precision: bool = False
 
     def forward(self, window: Tensor, step: float, settings: Settings) -> Tensor:
         raise NotImplementedError
@@ -50,6 +53,22 @@ def settings_of(problems: Sequence[FieldProblem], names: Sequence[str], device: 
     return {name: torch.tensor([getattr(problem, name) for problem in problems], device=device) for name in names}
 
 
+@contextmanager
+def arithmetic(device: Device, threads: int = 1, tf32: bool = False) -> Iterator[None]:
+    """Fix what would otherwise follow the machine: the number of CPU threads, and a GPU's use of TF32."""
+    backends = (torch.backends.cuda.matmul, torch.backends.cudnn) if device == "cuda" else ()
+    threads_before, tf32_before = torch.get_num_threads(), [backend.allow_tf32 for backend in backends]
+    torch.set_num_threads(threads)
+    for backend in backends:
+        backend.allow_tf32 = tf32
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads_before)
+        for backend, allowed in zip(backends, tf32_before, strict=True):
+            backend.allow_tf32 = allowed
+
+
 def torch_engine(
     design: Design, trained: FieldProblem, problem: FieldProblem, step: float, weights: Arrays, device: Device
 ) -> Engine:
@@ -58,7 +77,8 @@ def torch_engine(
     network.load_weights(weights)
     network.to(device).eval().requires_grad_(False)
 
-    @torch.no_grad()
+    @torch.inference_mode()
+    @arithmetic(device)
     def run(initial: np.ndarray, times: Sequence[float]) -> np.ndarray:
         states = torch.from_numpy(initial).to(device)
         settings = settings_of([problem] * len(states), design.inputs, device)

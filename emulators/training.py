@@ -10,21 +10,24 @@ import torch
 from torch import Tensor
 
 from shoal.emulators.assessment import Validation, assess
-from shoal.emulators.course import Course, Purpose, Schedule, generator
+from shoal.emulators.course import Course, Purpose, Schedule, Teaching, generator
+from shoal.emulators.curves import draw_curves, write_curves
 from shoal.emulators.designs import load_design
-from shoal.emulators.folder import write_atomically, write_folder
-from shoal.emulators.network import Network
+from shoal.emulators.folder import DIVERGED, write_atomically, write_folder
+from shoal.emulators.network import Network, arithmetic
+from shoal.emulators.residual_loss import ResidualLoss
 from shoal.emulators.teacher_loss import TeacherLoss
 from shoal.emulators.team import Team
 from shoal.physics.errors import ShoalError
 from shoal.physics.progress import Progress, Report
 
-CHECKPOINT, CURVES = "checkpoint.pt", "curves.csv"
+CHECKPOINT = "checkpoint.pt"
 
 # A gradient is clipped to this multiple of the recent norm: one unstable unroll must not undo the rest.
 _CLIP = 2.0
-# A step whose gradient is not finite is skipped. This many in a row are a divergence.
-_PATIENCE = 25
+# A step is bad if its gradient is not finite, when it is skipped, or if its loss is this many times the
+# first step's. So many bad steps in a row are a divergence.
+_EXPLOSION, _PATIENCE = 100.0, 25
 
 
 @dataclass
@@ -32,7 +35,8 @@ class _Record:
     """With the network, the optimiser and the loss's own state, this is a checkpoint."""
 
     step: int = 0
-    skipped: int = 0
+    bad_steps: int = 0
+    first_loss: float = math.inf
     recent_norm: float = math.inf
     best_error: float = math.inf
     best_step: int = 0
@@ -49,7 +53,11 @@ class Trainer:
             torch.manual_seed(course.seed)
             self.network = load_design(course.network).build(course.problem).to(team.device)
         self.optimizer = _optimizer(self.network, course.schedule)
-        self.loss = TeacherLoss(course, course.loss, team)
+        self.loss = (
+            TeacherLoss(course, course.loss, team)
+            if isinstance(course.loss, Teaching)
+            else ResidualLoss(course, course.loss, team, self.network)
+        )
         self.record = _Record()
         if (folder / CHECKPOINT).exists():
             saved = torch.load(folder / CHECKPOINT, map_location=team.device, weights_only=True)
@@ -61,9 +69,27 @@ class Trainer:
     def train(self, report: Report) -> None:
         """Train to the end of the schedule, and leave the best weights in the folder as a model."""
         schedule, record = self.course.schedule, self.record
+        with arithmetic(self.team.device, self.team.threads, tf32=schedule.precision != "float32"):
+            self._take_steps(report)
+        kept = f"the weights of step {record.best_step} are kept" if record.best_weights else "none were good"
+        divergence = f"training diverged by step {record.step} ({kept}): lower the learning_rate, with a new --out"
+        diverged = record.step < schedule.steps or not record.best_weights
+        if self.team.rank == 0:
+            draw_curves(self.folder, record.curves)
+            if record.best_weights:
+                self.network.load_state_dict(record.best_weights)
+                weights = self.network.weights()
+                write_folder(self.folder, assess(self.course, weights, self.team, report), weights)
+            if diverged:
+                write_atomically(self.folder / DIVERGED, divergence.encode())
+        if diverged:
+            raise ShoalError(divergence)
+
+    def _take_steps(self, report: Report) -> None:
+        schedule, record = self.course.schedule, self.record
         validation = Validation(self.course, self.team)
         losses: list[float] = []
-        while record.step < schedule.steps and record.skipped < _PATIENCE:
+        while record.step < schedule.steps and record.bad_steps < _PATIENCE:
             losses.append(self.take_step())
             if record.step % schedule.validate_every == 0 or record.step == schedule.steps:
                 finite = [loss for loss in losses if math.isfinite(loss)]
@@ -71,19 +97,14 @@ class Trainer:
                 losses.clear()
             figures = dict(zip(("loss", "validation"), record.curves[-1][1:], strict=True)) if record.curves else {}
             report(Progress("training", record.step, schedule.steps, figures))
-        if record.best_weights and self.team.rank == 0:
-            self.network.load_state_dict(record.best_weights)
-            weights = self.network.weights()
-            write_folder(self.folder, assess(self.course, weights, self.team, report), weights)
-        if record.step < schedule.steps or not record.best_weights:
-            kept = f"the weights of step {record.best_step} are kept" if record.best_weights else "none were good"
-            raise ShoalError(f"training diverged by step {record.step} ({kept}): lower the learning_rate")
 
     def compute_gradient(self) -> tuple[float, float]:
         """Set every gradient to that of this step's whole batch. Gives the loss and the gradient's norm."""
         schedule, step = self.course.schedule, self.record.step
         random = generator(self.course.seed, Purpose.SCHEDULE, step)
+        self.network.mixed_precision = schedule.precision == "bfloat16" and self.team.device == "cuda"
         loss = self.loss(self.network, step, schedule.draw_unroll(step, random), random) / schedule.batch
+        self.network.mixed_precision = False
         parameters = list(self.network.parameters())
         gradients = torch.autograd.grad(loss, parameters)
         # One message carries the loss too, so that all workers agree on whether the step is sound.
@@ -101,12 +122,12 @@ class Trainer:
             if limit < norm:
                 torch.nn.utils.clip_grads_with_norm_(self.network.parameters(), limit, torch.tensor(norm))
             record.recent_norm = min(record.recent_norm, 2 * limit) * 0.95 + limit * 0.05 or math.inf
-            record.skipped = 0
             for group in self.optimizer.param_groups:
                 group["lr"] = self.course.schedule.rate(record.step)
             self.optimizer.step()
-        else:
-            record.skipped += 1
+        if not math.isfinite(record.first_loss):
+            record.first_loss = loss
+        record.bad_steps = 0 if math.isfinite(norm) and loss <= _EXPLOSION * record.first_loss else record.bad_steps + 1
         record.step += 1
         return loss
 
@@ -126,8 +147,7 @@ class Trainer:
             content = io.BytesIO()
             torch.save(saved, content)
             write_atomically(self.folder / CHECKPOINT, content.getvalue())
-            rows = "".join(f"{step},{loss:.6g},{error:.6g}\n" for step, loss, error in record.curves)
-            write_atomically(self.folder / CURVES, f"step,loss,validation_error\n{rows}".encode())
+            write_curves(self.folder, record.curves)
 
 
 def _optimizer(network: Network, schedule: Schedule) -> torch.optim.Optimizer:

@@ -16,9 +16,11 @@ from shoal.physics.settings import check
 
 PROBLEMS = {
     "burgers": "shoal.physics.burgers:Burgers",
+    "heat": "shoal.physics.heat:Heat",
 }
 SOLVERS = {
     "burgers/solver": "shoal.reference.burgers_solver:BurgersSolver",
+    "heat/solver": "shoal.reference.heat_solver:HeatSolver",
 }
 
 

@@ -9,9 +9,9 @@ from pydantic import BeforeValidator, Field
 from shoal.ensemble.documents import Document
 from shoal.ensemble.inputs import check_inputs, read_arrays
 from shoal.physics.errors import ShoalError
+from shoal.physics.heat import Heat, Hills, Noise
 from shoal.physics.problem import Distribution, FieldProblem
 from shoal.physics.random_fields import FourierStates, PerturbedState
-
 
 _Modes = Annotated[int, Field(ge=0, le=31)]
 
@@ -51,4 +51,27 @@ class Perturbed(_Waves):
         return PerturbedState(states[0].copy(), self._states(problem, self.scale, 0.0))
 
 
-Uncertain = Annotated[Fourier | Perturbed, Field(discriminator="distribution")]
+class Hill(Document):
+    distribution: Literal["hill"]
+    height: float = 1.0
+    width: float = Field(0.1, gt=0)
+    scatter: float = Field(0.1, ge=0)
+
+    def build(self, problem: FieldProblem, base: Path) -> Distribution:
+        if not isinstance(problem, Heat):
+            raise ShoalError(f"hills are states of the heat problem: for {problem.name}, use fourier")
+        return Hills(problem, self.height, self.width, self.scatter)
+
+
+class NodeNoise(Document):
+    distribution: Literal["noise"]
+    low: float = 0.0
+    high: float = 1.0
+
+    def build(self, problem: FieldProblem, base: Path) -> Distribution:
+        if self.low > self.high:
+            raise ShoalError(f"noise runs from {self.low} down to {self.high}: swap low and high")
+        return Noise(problem.inputs["initial"].shape(problem.coordinates(())), self.low, self.high)
+
+
+Uncertain = Annotated[Fourier | Perturbed | Hill | NodeNoise, Field(discriminator="distribution")]

@@ -20,7 +20,7 @@ from shoal.physics.model import STATUS_FLAGS, Device, Model, Status
 from shoal.physics.problem import Arrays
 
 # A CPU batch stays in cache and takes a fraction of a second; a GPU needs a large one to be busy.
-_BATCH_BYTES: Mapping[Device, float] = {"cpu": 6e6, "cuda": 4e8}
+_BATCH_BYTES: Mapping[Device, float] = {"cpu": 3e6, "cuda": 4e8}
 _BATCH_SECONDS: Mapping[Device, float] = {"cpu": 0.25, "cuda": 250.0}
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -9,9 +10,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from shoal.emulators.course import Cases, Course, Purpose, Schedule, Teaching
+from shoal.emulators.course import Cases, Course, Purpose, Schedule, Synchronizing, Teaching
 from shoal.emulators.designs import load_design
-from shoal.emulators.folder import CARD, write_atomically
+from shoal.emulators.folder import CARD, DIVERGED, write_atomically
 from shoal.ensemble.catalogue import load_problem, solver_for
 from shoal.ensemble.claim import claim
 from shoal.ensemble.distributions import Uncertain
@@ -20,6 +21,7 @@ from shoal.physics.errors import ShoalError, suggestion
 from shoal.physics.problem import FieldProblem
 from shoal.physics.progress import Report
 from shoal.physics.rollout import SAME_TIME
+from shoal.physics.schemes import Scheme, Space
 
 RECIPE = "recipe.json"
 
@@ -27,9 +29,24 @@ _Inputs = Annotated[tuple[Uncertain, ...], Field(min_length=1)]
 
 
 class TeacherLoss(Document):
-    kind: Literal["teacher"] = "teacher"
+    kind: Literal["teacher"]
     pool: PositiveInt = 256
     reuse: PositiveInt = 16
+
+    def build(self) -> Teaching:
+        return Teaching(self.pool, self.reuse)
+
+
+class ResidualLoss(Document):
+    kind: Literal["residual"]
+    time: Literal["euler", "crank_nicolson"] | Annotated[float, Field(ge=0, le=1)] = "crank_nicolson"
+    space: Space = "central"
+    penalty: Literal["squared", "relative"] = "relative"
+    carry: bool = True
+
+    def build(self) -> Synchronizing:
+        theta = {"euler": 0.0, "crank_nicolson": 0.5}[self.time] if isinstance(self.time, str) else self.time
+        return Synchronizing(Scheme(self.space, theta), self.penalty, self.carry)
 
 
 class Covers(Document):
@@ -50,13 +67,16 @@ class Recipe(Document):
     step: PositiveFloat
     horizon: PositiveFloat
     solver: dict[str, Any] = Field(default_factory=dict)
-    loss: TeacherLoss = TeacherLoss()
+    loss: Annotated[TeacherLoss | ResidualLoss, Field(discriminator="kind")] = TeacherLoss(kind="teacher")
     unroll: tuple[PositiveInt, PositiveInt] = (1, 4)
-    steps: PositiveInt
+    steps: PositiveInt | None = None
+    epochs: PositiveInt | None = None
     batch: PositiveInt = 16
     optimizer: Literal["adamw", "soap"] = "adamw"
     learning_rate: PositiveFloat = 1e-3
+    decay: float | None = Field(None, gt=0, le=1)
     weight_decay: float = Field(0.0, ge=0)
+    precision: Literal["bfloat16", "tf32", "float32"] = "tf32"
     validate_every: PositiveInt = 100
     validation_members: PositiveInt = 64
     covers: Covers = Covers()
@@ -79,14 +99,16 @@ def plan_course(recipe: Recipe, base: Path) -> Course:
     covered = cases(Purpose.RANGE, covers.inputs or recipe.inputs, covers.grids)
     until = covers.until or recipe.horizon
     teacher(problem).check([max(until, recipe.horizon)])
+    schedule = {field.name: getattr(recipe, field.name) for field in dataclasses.fields(Schedule)}
+    if recipe.epochs and recipe.states:
+        schedule["steps"] = recipe.epochs * math.ceil(recipe.states / recipe.batch)
     return Course(
         problem=problem,
         network=recipe.network,
         step=recipe.step,
         horizon=recipe.horizon,
-        loss=Teaching(recipe.loss.pool, recipe.loss.reuse),
-        loss_name=teacher(problem).name,
-        schedule=Schedule(**{field.name: getattr(recipe, field.name) for field in dataclasses.fields(Schedule)}),
+        loss=recipe.loss.build(),
+        schedule=Schedule(**schedule),
         seed=recipe.seed,
         teacher=teacher,
         training=cases(Purpose.TRAINING, recipe.inputs),
@@ -102,6 +124,15 @@ def plan_course(recipe: Recipe, base: Path) -> Course:
 
 def _check(recipe: Recipe, problem: FieldProblem) -> None:
     design = load_design(recipe.network)
+    design.check(problem)
+    if (recipe.steps is None) == (recipe.epochs is None) or (recipe.epochs and not recipe.states):
+        raise ShoalError("the length of training is unclear: give either 'steps', or 'epochs' and 'states'")
+    if recipe.decay and not recipe.epochs:
+        raise ShoalError("decay is a factor per epoch: give 'epochs' and 'states' in place of 'steps'")
+    if recipe.vary and recipe.loss.kind == "residual":
+        raise ShoalError("vary needs a teacher: drop it, or set the loss's kind to teacher")
+    if any(grid < problem.grid or (grid > problem.grid and not problem.periodic) for grid in recipe.covers.grids):
+        raise ShoalError("covers.grids: weights carry over only to finer grids of a periodic problem: drop the others")
     for name, (low, high) in recipe.vary.items():
         if name not in design.inputs:
             fix = suggestion(name, design.inputs) if design.inputs else "drop 'vary'"
@@ -137,6 +168,8 @@ def run_recipe(source: Source, out: Path, start: Callable[[Course, Path, Report]
                 raise ShoalError(f"{out} was trained from another recipe ('{key}' differs): choose another --out")
         elif out.exists() and not (out.is_dir() and all(p.name == f"{RECIPE}.partial" for p in out.iterdir())):
             raise ShoalError(f"{out} exists and is not a training folder: choose another --out")
+        if (out / DIVERGED).exists():
+            raise ShoalError((out / DIVERGED).read_text())
         if not (out / CARD).exists():
             out.mkdir(exist_ok=True)
             write_atomically(out / RECIPE, json.dumps(written, indent=2).encode())

@@ -18,7 +18,7 @@ from shoal.physics.model import Status
 from shoal.physics.progress import Progress, Report
 
 # A task holds all members of a block of points. Its block shrinks as members grow, so memory does not.
-_BLOCK_BYTES = 64 * 2**20
+_BLOCK_BYTES = 48 * 2**20
 _SORTED_AT_ONCE = 64
 
 
@@ -27,7 +27,7 @@ def compute_statistics(store: Store, workers: Workers, report: Report) -> xr.Dat
     status = store.status()
     counts = np.add.reduceat(status != Status.FAILED, store.starts, dtype=int)
     count, levels = int(counts.sum()), sorted(set(plan.study.quantiles))
-    members = xr.open_zarr(store.path, group="members", chunks=None, consolidated=False)
+    members = store.open_members()
     lazy = xr.Dataset(coords={dim: (dim, labels) for dim, labels in plan.coordinates.items()})
     for name in plan.model.problem.outputs:
         if name in plan.kept:

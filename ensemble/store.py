@@ -3,6 +3,7 @@
 import asyncio
 import math
 import os
+import threading
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -26,15 +27,22 @@ _SHARD_SECONDS = 30.0
 _SPREAD = 32
 _LEAST_SECONDS = 0.1
 # Field quantiles read one block of points across all members, so a shard's frames are cut into strips.
-_STRIP_POINTS = 1024
+_STRIP_POINTS = 256
+
+# An array keeps the settings that it was opened under. They are global, hence the lock.
+_FAST_PIPELINE = {
+    "codec_pipeline.path": "zarr.core.codec_pipeline.FusedCodecPipeline",
+    "array.write_empty_chunks": True,
+}
+_PIPELINE_LOCK = threading.Lock()
 
 
 def shard_size(plan: Plan) -> int:
-    """A power of two, from the study alone."""
+    """Members per shard, from the study alone."""
     cost = plan.model.cost(plan.times)
     largest = min(_SHARD_BYTES / member_bytes(plan.kept, plan.coordinates), _SHARD_SECONDS / cost)
-    spread = max(plan.study.members / _SPREAD, _LEAST_SECONDS / cost)
-    return 2 ** int(math.log2(max(1, min(largest, spread))))
+    spread = max(math.ceil(plan.study.members / _SPREAD), _LEAST_SECONDS / cost)
+    return max(1, int(min(largest, spread)))
 
 
 class DurableStore(LocalStore):
@@ -43,6 +51,10 @@ class DurableStore(LocalStore):
     async def set(self, key: str, value: Buffer) -> None:
         await super().set(key, value)
         await asyncio.to_thread(self._flush, key)
+
+    def set_sync(self, key: str, value: Buffer) -> None:
+        super().set_sync(key, value)
+        self._flush(key)
 
     def _flush(self, key: str) -> None:
         for path in (self.root / key, (self.root / key).parent):
@@ -151,8 +163,12 @@ class Store:
         paths = [f"members/{name}" for name in (*self.plan.kept, "status")]
         paths += [f"moments/{name}" for name in self.plan.summarised]
         store = DurableStore(self.path)
-        arrays = {path: zarr.open_array(store, path=path, mode="r+", zarr_format=3) for path in paths}
-        return {path: array.with_config({"write_empty_chunks": True}) for path, array in arrays.items()}
+        with _PIPELINE_LOCK, zarr.config.set(_FAST_PIPELINE):
+            return {path: zarr.open_array(store, path=path, mode="r+") for path in paths}
+
+    def open_members(self) -> xr.Dataset:
+        with _PIPELINE_LOCK, zarr.config.set(_FAST_PIPELINE):
+            return xr.open_zarr(self.path, group="members", chunks=None, consolidated=False)
 
 
 def stored_status(path: Path) -> np.ndarray:

@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from numba import njit
 
-from shoal.physics.errors import ShoalError
 from shoal.physics.periodic import bounds
-from shoal.physics.problem import Arrays, Distribution, Variable
+from shoal.physics.problem import Arrays, Distribution, Variable, check_grid, check_positive
 from shoal.physics.random_fields import FourierStates
+from shoal.physics.schemes import Derivatives
 
-SMALLEST_GRID, LARGEST_GRID = 16, 2048
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Burgers:
     grid: int = 64
 
     name: ClassVar[str] = "burgers"
+    periodic: ClassVar[bool] = True
     components: ClassVar[tuple[str, ...]] = ("u", "v")
     default_times: ClassVar[tuple[float, ...]] = tuple(k / 10 for k in range(1, 11))
     inputs: ClassVar[Mapping[str, Variable]] = {
@@ -39,10 +41,8 @@ class Burgers:
     }
 
     def __post_init__(self) -> None:
-        if not 0 < self.viscosity < np.inf:
-            raise ShoalError(f"viscosity is {self.viscosity}: give a finite number above 0")
-        if not SMALLEST_GRID <= self.grid <= LARGEST_GRID:
-            raise ShoalError(f"grid is {self.grid}: give {SMALLEST_GRID} to {LARGEST_GRID} points per side")
+        check_positive("viscosity", self.viscosity)
+        check_grid(self.grid)
 
     def coordinates(self, times: Sequence[float]) -> Arrays:
         axis = np.arange(self.grid) / self.grid
@@ -54,6 +54,19 @@ class Burgers:
     def observe(self, frames: np.ndarray) -> Arrays:
         energy, peak_speed = _quantities(frames.reshape(-1, 2, self.grid**2)).reshape(2, *frames.shape[:2])
         return {"u": frames[:, :, 0], "v": frames[:, :, 1], "energy": energy, "peak_speed": peak_speed}
+
+    def forcing(self) -> None:
+        return None
+
+    def tendency(self, q: "Tensor", derivatives: Derivatives) -> "Tensor":
+        """A component's advection of itself is written ∂(u²/2): as u ∂u, central schemes diverge on 64²."""
+        import torch
+
+        u, v = q.unbind(-3)
+        along_x = derivatives.along(torch.stack([u * u / 2, v], -3), 0).unbind(-3)
+        along_y = derivatives.along(torch.stack([u, v * v / 2], -3), 1).unbind(-3)
+        advection = torch.stack([along_x[0] + v * along_y[0], u * along_x[1] + along_y[1]], -3)
+        return self.viscosity * derivatives.laplacian(q) - advection
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})

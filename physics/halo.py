@@ -7,7 +7,7 @@ cache lines, and the periodic images of the nearest HALO points surround the fie
 import numpy as np
 from numba import njit
 
-from shoal.physics.lanes import WIDTH, load, store
+from shoal.physics.lanes import WIDTH, aligned, load, store
 
 HALO = 3
 
@@ -30,10 +30,7 @@ def plane(n: int) -> int:
 
 @njit(cache=True)
 def allocate(n: int) -> np.ndarray:
-    size = 2 * plane(n)
-    memory = np.zeros(size + WIDTH, np.float32)
-    skip = -np.int64(memory.ctypes.data // 4) % WIDTH
-    return memory[skip : skip + size]
+    return aligned(2 * plane(n))
 
 
 @njit(cache=True)

@@ -8,8 +8,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_cast, models, overload, register_model
 
@@ -46,6 +47,14 @@ def broadcast(_: Any, number: Any) -> Any:
         return context.cast(builder, arguments[0], number, _lanes)
 
     return _lanes(number), emit
+
+
+@njit(cache=True)
+def aligned(size: int) -> np.ndarray:
+    """Float32 zeros that begin on a cache line, so that no vector straddles two."""
+    memory = np.zeros(size + WIDTH, np.float32)
+    skip = -np.int64(memory.ctypes.data // 4) % WIDTH
+    return memory[skip : skip + size]
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -12,6 +12,12 @@ def relative_error(predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
     return np.sqrt(np.square(predicted - true).sum(axes, float) / np.square(true).sum(axes, float))
 
 
+def r_squared(predicted: np.ndarray, true: np.ndarray) -> np.ndarray:
+    """1 − Σ(predicted − true)² / Σ(true − its mean)² over the points of each component of each frame."""
+    spread = true.var(axis=(-2, -1), dtype=float)
+    return 1 - np.square(predicted - true).mean(axis=(-2, -1), dtype=float) / spread
+
+
 def describe(states: np.ndarray, grid: int) -> Arrays:
     """How hard each (component, x, y) state is for a network trained on `grid` points per side.
 

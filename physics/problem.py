@@ -2,11 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 
+from shoal.physics.errors import ShoalError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from shoal.physics.schemes import Derivatives
+
 Arrays = dict[str, np.ndarray]
+
+SMALLEST_GRID, LARGEST_GRID = 16, 2048
 
 
 @dataclass(frozen=True)
@@ -64,5 +73,25 @@ class FieldProblem(Problem, Protocol):
     @property
     def grid(self) -> int: ...
 
+    @property
+    def periodic(self) -> bool:
+        """If not, the state is zero on the walls."""
+
+    def forcing(self) -> np.ndarray | None:
+        """The (x, y) source term, if there is one."""
+
+    def tendency(self, q: "Tensor", derivatives: "Derivatives") -> "Tensor":
+        """∂q/∂t of (..., component, x, y) states."""
+
     def observe(self, frames: np.ndarray) -> Arrays:
         """All outputs of (member, time, component, x, y) states. Any NaN or infinity shows in a quantity."""
+
+
+def check_positive(name: str, value: float) -> None:
+    if not 0 < value < np.inf:
+        raise ShoalError(f"{name} is {value}: give a finite number above 0")
+
+
+def check_grid(grid: int) -> None:
+    if not SMALLEST_GRID <= grid <= LARGEST_GRID:
+        raise ShoalError(f"grid is {grid}: give {SMALLEST_GRID} to {LARGEST_GRID} points per side")

@@ -1,4 +1,4 @@
-"""Sixth-order central differences and Heun's third-order Runge-Kutta method for 2D Burgers."""
+"""Sixth-order central differences and a four-stage, third-order Runge-Kutta method for 2D Burgers."""
 
 import math
 from typing import Any
@@ -8,85 +8,79 @@ from numba import njit
 
 from shoal.physics.halo import allocate, origin, pack, pitch, plane, unpack, wrap
 from shoal.physics.lanes import WIDTH, load, store
+from shoal.physics.periodic import bounds
 
-# The largest eigenvalues of the first and second difference, over the reach of the Runge-Kutta
-# method's stability region along the imaginary and the real axis.
-_ADVECTION = 1.586 / 1.732
-_DIFFUSION = 6.045 / 2.512
+# The weights of the first and the second derivative, for the points one, two and three places away.
+_FIRST = (3 / 4, -3 / 20, 1 / 60)
+_SECOND = (3 / 2, -3 / 20, 1 / 90)
+# Each difference takes its velocity partly from its own two ends, which keeps the order. A share of 1/3 each
+# would conserve u and u² exactly. This one is a third more accurate, and shocks still move at the right speed.
+_ENDS = 0.2
+# The largest eigenvalues of the two derivatives, over the reach of the Runge-Kutta method's stability region
+# along the imaginary and the real axis.
+_ADVECTION = 1.586 / 2.15
+_DIFFUSION = 6.045 / 5.14
 
 
-@njit(cache=True)
-def step_count(speed: float, viscosity: float, n: int, duration: float) -> int:
-    """Stable steps over `duration` on n × n points, where |u| + |v| ≤ `speed`."""
-    rate = ((_ADVECTION * speed * n) ** 3 + (2 * _DIFFUSION * viscosity * n**2) ** 3) ** (1 / 3)
+@njit(cache=True, nogil=True)
+def step_count(state: np.ndarray, frame: np.ndarray, viscosity: float, duration: float) -> int:
+    """Stable steps over `duration`. Being convex, |u| + |v| obeys the maximum principle, so its start bounds it."""
+    n = state.shape[-1]
+    u, v, speeds = state[0].ravel(), state[1].ravel(), np.empty((1, n * n), np.float32)
+    for at in range(n * n):
+        speeds[0, at] = abs(u[at] - np.float32(frame[0])) + abs(v[at] - np.float32(frame[1]))
+    rate = ((_ADVECTION * bounds(speeds)[1][0] * n) ** 3 + (2 * _DIFFUSION * viscosity * n**2) ** 3) ** (1 / 3)
     return max(1, math.ceil(duration * rate))
 
 
 @njit(inline="always")
-def _pairs(q: np.ndarray, at: int, stride: int) -> tuple[Any, Any]:
-    """The sums and the differences of the points one, two and three places ahead and behind."""
-    a1, b1 = load(q, at + stride), load(q, at - stride)
-    a2, b2 = load(q, at + 2 * stride), load(q, at - 2 * stride)
-    a3, b3 = load(q, at + 3 * stride), load(q, at - 3 * stride)
-    return (a1 + b1, a2 + b2, a3 + b3), (a1 - b1, a2 - b2, a3 - b3)
-
-
-@njit(inline="always")
-def _advection(sums: Any, centre: Any, cells: float) -> Any:
-    """The weights of the three differences in Δt u ∂/∂x.
-
-    Each takes u as the mean over its own three points. That keeps the order, and makes u u_x conserve both u
-    and u², so that shocks move at the right speed and a coarse grid does not blow up.
-    """
-    return (
-        (sums[0] + centre) * (cells / 4),
-        (sums[1] + centre) * (-cells / 20),
-        (sums[2] + centre) * (cells / 180),
-    )
-
-
-@njit(inline="always")
-def _change(centre: Any, x: Any, y: Any, down: Any, across: Any, diffusion: float) -> Any:
-    """Δt (ν Δq − u q_x − v q_y). Differences come first: rounded weights would drift in float32."""
-    (x_sums, dx), (y_sums, dy), four = x, y, 4 * centre
-    near, middle, far = x_sums[0] + y_sums[0] - four, x_sums[1] + y_sums[1] - four, x_sums[2] + y_sums[2] - four
-    change = (1.5 * diffusion) * near - (0.15 * diffusion) * middle + (diffusion / 90) * far
-    change = change - down[0] * dx[0] - down[1] * dx[1] - down[2] * dx[2]
-    return change - across[0] * dy[0] - across[1] * dy[1] - across[2] * dy[2]
+def _ring(q: np.ndarray, at: int, n: int, k: int, cells: float, diffusion: float, du: Any, dv: Any) -> Any:
+    """Add the terms of Δt (ν Δq − u q_x − v q_y) from the four points k places away."""
+    down, to_v = k * pitch(n), plane(n)
+    u, u_next, u_last = load(q, at), load(q, at + down), load(q, at - down)
+    u_right, u_left = load(q, at + k), load(q, at - k)
+    v, v_next, v_last = load(q, at + to_v), load(q, at + to_v + down), load(q, at + to_v - down)
+    v_right, v_left = load(q, at + to_v + k), load(q, at + to_v - k)
+    u_ends, v_ends = u_next + u_last, v_right + v_left
+    first, second = _FIRST[k - 1] * _ENDS * cells, _SECOND[k - 1] * diffusion
+    along_x, along_y = (u_ends + u * (1 / _ENDS - 2)) * first, (v_ends + v * (1 / _ENDS - 2)) * first
+    # Differences come first: rounded weights would make a uniform field drift in float32.
+    du = du - along_x * (u_next - u_last) - along_y * (u_right - u_left) + second * (u_ends + u_right + u_left - 4 * u)
+    dv = dv - along_x * (v_next - v_last) - along_y * (v_right - v_left) + second * (v_ends + v_next + v_last - 4 * v)
+    return du, dv
 
 
 @njit(cache=True)
-def _stage(base: np.ndarray, q: np.ndarray, result: np.ndarray, n: int, dt: float, viscosity: float) -> None:
-    """result = base + Δt (ν Δq − (q·∇)q). `result` may be `base`."""
+def _euler(q: np.ndarray, result: np.ndarray, n: int, dt: float, viscosity: float) -> None:
     wrap(q, n, 0)
     wrap(q, n, 1)
     cells, diffusion = dt * n, dt * viscosity * n * n
     for i in range(n):
         for j in range(0, n, WIDTH):
-            at_u = origin(n) + i * pitch(n) + j
-            at_v = at_u + plane(n)
-            u, v = load(q, at_u), load(q, at_v)
-            ux, vy = _pairs(q, at_u, pitch(n)), _pairs(q, at_v, 1)
-            down, across = _advection(ux[0], u, cells), _advection(vy[0], v, cells)
-            du = _change(u, ux, _pairs(q, at_u, 1), down, across, diffusion)
-            dv = _change(v, _pairs(q, at_v, pitch(n)), vy, down, across, diffusion)
-            store(result, at_u, load(base, at_u) + du)
-            store(result, at_v, load(base, at_v) + dv)
+            at = origin(n) + i * pitch(n) + j
+            u, v = _ring(q, at, n, 1, cells, diffusion, load(q, at), load(q, at + plane(n)))
+            u, v = _ring(q, at, n, 2, cells, diffusion, u, v)
+            u, v = _ring(q, at, n, 3, cells, diffusion, u, v)
+            store(result, at, u)
+            store(result, at + plane(n), v)
 
 
 @njit(cache=True, nogil=True)
 def integrate(state: np.ndarray, frame: np.ndarray, viscosity: float, duration: float, steps: int) -> np.ndarray:
-    """Advance a (2, n, n) velocity on a grid that moves at velocity `frame`."""
-    n = state.shape[-1]
-    q, first, second = allocate(n), allocate(n), allocate(n)
+    """Advance a (2, n, n) velocity on a grid that moves at velocity `frame`.
+
+    With E an Euler step of Δt/2, each step is q ← E(2q/3 + E(E(E(q)))/3).
+    """
+    n, half = state.shape[-1], duration / steps / 2
+    q, a, b = allocate(n), allocate(n), allocate(n)
     pack(state, frame, q)
-    dt = duration / steps
     for _ in range(steps):
-        _stage(q, q, first, n, dt / 3, viscosity)
-        _stage(q, first, second, n, 2 * dt / 3, viscosity)
+        _euler(q, a, n, half, viscosity)
+        _euler(a, b, n, half, viscosity)
+        _euler(b, a, n, half, viscosity)
         for at in range(0, len(q), WIDTH):
-            store(q, at, load(q, at) + 0.75 * (load(first, at) - load(q, at)))
-        _stage(q, second, q, n, 3 * dt / 4, viscosity)
+            store(a, at, load(q, at) + (1 / 3) * (load(a, at) - load(q, at)))
+        _euler(a, q, n, half, viscosity)
     result = np.empty_like(state)
     unpack(q, frame, np.zeros(2), result)
     return result

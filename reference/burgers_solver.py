@@ -7,12 +7,12 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from shoal.physics.burgers import LARGEST_GRID, Burgers, comoving_frame
+from shoal.physics.burgers import Burgers, comoving_frame
 from shoal.physics.errors import ShoalError
 from shoal.physics.lanes import WIDTH
 from shoal.physics.model import Device, answer
 from shoal.physics.periodic import bounds, resample, roughness
-from shoal.physics.problem import Arrays
+from shoal.physics.problem import LARGEST_GRID, Arrays
 from shoal.physics.rollout import rollout
 from shoal.reference.burgers_kernel import integrate, step_count
 
@@ -21,7 +21,7 @@ _REVISION = 1
 # The grid is chosen anew after each stride. It holds the cell Reynolds number, which sets the width in
 # cells of the shocks to come, and the roughness of those already there, to these values.
 _STRIDE = 0.05
-_CELL_REYNOLDS = 2.6
+_CELL_REYNOLDS = 3.0
 _ROUGHNESS = 0.25
 
 _LATEST_TIME = 100.0
@@ -109,7 +109,7 @@ class BurgersSolver:
         points = self._points(flow.velocity, flow.roughness)
         while points <= LARGEST_GRID:
             velocity = resample(flow.velocity, int(points), low_pass=True)
-            steps = step_count(speed.sum(), viscosity, int(points), duration)
+            steps = step_count(velocity, frame, viscosity, duration)
             velocity = integrate(velocity, frame, viscosity, duration, steps)
             rough, (low, high) = roughness(velocity), bounds(velocity)
             # The samples of a rough state understate the peaks between them, hence the margin.

@@ -31,10 +31,12 @@ class StencilDesign:
     inputs: ClassVar[tuple[str, ...]] = ("viscosity",)
     invariances: ClassVar[tuple[str, ...]] = ("offset",)
 
+    def check(self, problem: FieldProblem) -> None:
+        _burgers(problem)
+
     def build(self, problem: FieldProblem) -> "Stencil":
         from shoal.emulators.stencil.module import Stencil
 
-        _burgers(problem)
         return Stencil(self)
 
     def engine(

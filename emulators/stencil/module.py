@@ -40,9 +40,9 @@ class Stencil(Network):
         limit = (OVERSHOOT * speed + 1e-5)[:, None, None]
 
         sweep = _compiled(self.training) if states.is_cuda else _sweep
-        u, v = (states - frame[..., None, None]).transpose(0, 1).contiguous()
+        u, v = (states[:, axis] - frame[:, axis, None, None] for axis in (0, 1))
         for index, (courant, diffusion) in enumerate(zip(courants, diffusions, strict=True)):
-            constants = (courant, diffusion, self.rows, limit if self.training else None)
+            constants = (courant.clone(), diffusion.clone(), self.rows, limit if self.training else None)
             if index % 2 == 0:
                 u, v = sweep(u, v, -2, *constants)
             else:
@@ -78,9 +78,15 @@ def _corrections(even: Values, odd: Values, rows: Tensor) -> Values:
 
 @cache
 def _compiled(training: bool) -> Any:
-    """For inference, the limits on fusion are lifted so that a whole sweep becomes one GPU kernel."""
-    lifted = ("realize_reads_threshold", "realize_opcount_threshold", "realize_acc_reads_threshold", "max_fusion_size")
-    return torch.compile(_sweep, options=None if training else dict.fromkeys(lifted, 4096))
+    """For inference, the limit on fusion is lifted so that all the work on a face is one GPU kernel."""
+    compiled = torch.compile(_sweep, options=None if training else {"max_fusion_size": 4096})
+
+    def sweep(along: Tensor, across: Tensor, dim: int, cells: Tensor, diffusion: Tensor, *rest: Any) -> Any:
+        for batched in (along, across, cells, diffusion):
+            torch._dynamo.maybe_mark_dynamic(batched, 0)  # one compilation then serves every batch size
+        return compiled(along, across, dim, cells, diffusion, *rest)
+
+    return sweep
 
 
 def _shift(states: Tensor, cells: Tensor) -> Tensor:

@@ -1,0 +1,19 @@
+# The recipe behind burgers/fno: the paper's size, with a local kernel, longer steps and a teacher.
+equation: burgers
+network: {kind: fno, layers: 4, width: 20, modes: 12, kernel: 3, comoving: true}
+step: 0.025
+horizon: 0.5
+loss: {kind: teacher, pool: 2048, reuse: 32}
+unroll: [2, 6]
+steps: 5000
+batch: 32
+optimizer: soap
+learning_rate: 0.002
+validate_every: 250
+covers:
+  until: 1.0
+  grids: [96, 128, 256, 512]
+  members: 200
+  inputs:
+    - {distribution: fourier}
+    - {distribution: fourier, coefficients: uniform}

@@ -1,0 +1,24 @@
+# The recipe behind heat/fno, on the paper's own loss. Without biases the network scales exactly with its input.
+equation: heat
+inputs:
+  - {distribution: hill}
+  - {distribution: noise}
+  - {distribution: hill, width: 0.06, scatter: 0.2}
+network: {kind: fno, layers: 4, width: 20, modes: 12, kernel: 3, history: 3, bias: false}
+step: 0.05
+horizon: 0.5
+loss: {kind: residual, time: crank_nicolson, space: central}
+unroll: [1, 3]
+steps: 2000
+batch: 32
+optimizer: soap
+learning_rate: 0.002
+precision: float32  # a step changes a hill by less than bfloat16 resolves
+validate_every: 250
+covers:
+  until: 1.0
+  inputs:
+    - {distribution: hill}
+    - {distribution: noise}
+    - {distribution: hill, height: 0.01}
+    - {distribution: hill, height: 100}
