@@ -28,6 +28,7 @@ bench: $(READY)
 	$(PYTHON) -m pip install --quiet --editable '.[bench]'
 	$(PYTHON) benchmarks/accuracy.py
 	$(PYTHON) benchmarks/peers.py
+	$(PYTHON) benchmarks/fno.py
 	$(PYTHON) benchmarks/study.py
 
 # `make setup CUDA=1` swaps conda-forge's CPU build of torch for PyPI's CUDA build.

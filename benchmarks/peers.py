@@ -85,6 +85,5 @@ for index, (time, error, settings) in enumerate(runs):
     matches = [run for run in ours if run[1] <= error]
     if matches and all(error < faster[1] for faster in runs[:index]):
         solver = min(matches)[0]
-        print(
-            f"  error {error:.5f}  {1e3 * time:4.0f} ms against {1e3 * solver:5.2f} ms  {time / solver:3.0f}x  {settings}"
-        )
+        laps = f"{1e3 * time:4.0f} ms against {1e3 * solver:5.2f} ms"
+        print(f"  error {error:.5f}  {laps}  {time / solver:3.0f}x  {settings}")

@@ -72,14 +72,9 @@ def assess(course: Course, weights: Arrays, team: Team, report: Report) -> Card:
         measures += [describe(case.initial[np.newaxis], problem.grid) for case in covered]
         report(Progress("measuring", indices.stop, members))
 
-    states = {}
-    for name in measures[0].keys() - design.invariances:
-        values = [float(measure[name][0]) for measure in measures]
-        least = min(values) - _MARGIN * max(values) if name == "amplitude" else 0.0
-        states[name] = (_rounded(max(least, 0.0)), _rounded((1 + _MARGIN) * max(values)))
     grids = [source.grid for source, _ in course.covered.sources]
     covers = Range(
-        course.until, {**course.covered.vary, "grid": (min(grids), max(grids))}, dict(sorted(states.items()))
+        course.until, {**course.covered.vary, "grid": (min(grids), max(grids))}, envelope(measures, design.invariances)
     )
     # A member that fails counts as if it had predicted zero.
     usual_errors, all_errors = (np.nan_to_num(errors, nan=1, posinf=1) for errors in (own_errors, range_errors))
@@ -87,6 +82,16 @@ def assess(course: Course, weights: Arrays, team: Team, report: Report) -> Card:
     network = {"kind": course.network["kind"], **dataclasses.asdict(design)}
     scheme = course.loss.scheme if isinstance(course.loss, Synchronizing) else None
     return Card(problem.name, dataclasses.asdict(problem), network, course.step, scheme, covers, *figures)
+
+
+def envelope(measures: Sequence[Arrays], ignored: Sequence[str]) -> dict[str, tuple[float, float]]:
+    """The interval of each measure. One that comes near zero is taken down to zero."""
+    intervals = {}
+    for name in sorted(measures[0].keys() - ignored):
+        values = np.concatenate([measure[name] for measure in measures])
+        low, high = values.min() - _MARGIN * values.max(), (1 + _MARGIN) * values.max()
+        intervals[name] = (_rounded(low) if low > 3 * _MARGIN * high else 0.0, _rounded(high))
+    return intervals
 
 
 def _restarted(course: Course, cases: list[Case], start: int, team: Team) -> list[Case]:

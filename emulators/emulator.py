@@ -89,4 +89,4 @@ class Emulator:
 
 
 def _span(low: Any, high: Any) -> str:
-    return str(low) if low == high else f"{low:g} to {high:g}"
+    return " to ".join(dict.fromkeys(end if isinstance(end, str) else f"{end:g}" for end in (low, high)))

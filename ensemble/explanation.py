@@ -97,11 +97,11 @@ def draw_explanation(explanation: xr.Dataset, path: Path) -> None:
     )
     for axes, values, title in panels:
         # A logarithmic scale, as the point's own past value outweighs its neighbours' many times.
-        top = max(np.nanmax(np.abs(values)), 1e-12)
-        norm = SymLogNorm(top / 100, vmin=-top, vmax=top)
+        top = 10 ** np.ceil(np.log10(max(np.nanmax(np.abs(scores if "time" in values.coords else values)), 1e-12)))
+        norm = SymLogNorm(top / 1000, vmin=-top, vmax=top)
         image = axes.pcolormesh(values["x"], values["y"], values.transpose("y", "x"), cmap="RdBu", norm=norm)
         axes.set(title=title, xlabel="cells along x", ylabel="cells along y", aspect=1)
-        axes.figure.colorbar(image, ax=axes, shrink=0.85)
+        axes.figure.colorbar(image, ax=axes, shrink=0.85, ticks=top * np.array([-1, -0.01, 0, 0.01, 1]))
     for lag in explanation["lag"].values:
         shares.plot(explanation["time"], explanation["share"].sel(lag=lag), label=f"{lag} back")
     shares.set(title="share of each past state", xlabel="t", ylim=(-0.03, 1.03))

@@ -21,7 +21,8 @@ from shoal.ensemble.study import Plan
 from shoal.physics.model import STATUS_FLAGS, Status
 from shoal.physics.problem import Arrays, Variable
 
-_SHARD_BYTES = 64e6
+# Zarr holds several copies of a shard while it writes it.
+_SHARD_BYTES = 32e6
 _SHARD_SECONDS = 30.0
 # A shard is also small enough to give this many, unless its writing would then outweigh its work.
 _SPREAD = 32

@@ -16,3 +16,6 @@ covers:
   inputs:
     - {distribution: fourier}
     - {distribution: fourier, coefficients: uniform}
+    - {distribution: fourier, modes: 2}
+    - {distribution: fourier, modes: 5, amplitude: 2.2}
+    - {distribution: fourier, coefficients: uniform, amplitude: 1.6, offset: 1.2}

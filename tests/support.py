@@ -6,11 +6,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
+from shoal.emulators.devices import cuda_obstacle
 from shoal.physics.random_fields import FourierStates
 
 ROOT = Path(__file__).parent.parent
 TIMES = [k / 10 for k in range(1, 11)]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(bool(cuda_obstacle()), reason="needs a GPU"))]
 # Taken before any test starts Ray, whose settings must not leak into the commands under test.
 ENVIRONMENT = dict(os.environ)
 

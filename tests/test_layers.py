@@ -22,7 +22,7 @@ def test_imports_point_downwards(layer):
     ("code", "absent"),
     [
         ("import shoal, shoal.cli", "torch ray numba xarray"),
-        ("import shoal.emulators.training, shoal.emulators.stencil.module", "ray dask zarr"),
+        ("import shoal.emulators.training, shoal.emulators.stencil.module, shoal.emulators.fno", "ray dask zarr"),
         ("shoal.load('burgers/stencil').predict(numpy.zeros((2, 64, 64)))", "torch ray"),
         ("shoal.run({'model': 'burgers/stencil', 'members': 3}, 'small.zarr')", "torch ray"),
     ],

@@ -13,6 +13,9 @@ from shoal.emulators.stencil.sweep import BIAS, EVEN_IN, EVEN_OUT, ODD_IN, ODD_O
 if TYPE_CHECKING:
     from shoal.emulators.stencil.design import StencilDesign
 
+# Compiling for a GPU takes most of a minute, which a smaller batch does not repay.
+_MANY = 256
+
 
 class Stencil(Network):
     def __init__(self, design: "StencilDesign") -> None:
@@ -39,7 +42,7 @@ class Stencil(Network):
         diffusions = courants * (viscosity * n)[:, None, None]
         limit = (OVERSHOOT * speed + 1e-5)[:, None, None]
 
-        sweep = _compiled(self.training) if states.is_cuda else _sweep
+        sweep = _compiled(self.training) if states.is_cuda and (self.training or len(states) >= _MANY) else _sweep
         u, v = (states[:, axis] - frame[:, axis, None, None] for axis in (0, 1))
         for index, (courant, diffusion) in enumerate(zip(courants, diffusions, strict=True)):
             constants = (courant.clone(), diffusion.clone(), self.rows, limit if self.training else None)

@@ -84,6 +84,13 @@ def test_run_prints_its_statistics(command, study, tmp_path):
     assert f"P(energy > 0.5) at t = 0.2: {statistics['energy_exceedance'][0, 1].item():.3g}" in output
 
 
+def test_explain_prints_both_stencils_and_draws(command, tmp_path):
+    code, output, _ = command("explain heat/resnet --point 0.02 0.5 --out why.png")
+    assert code == 0
+    assert output.count("with x downwards") == 2
+    assert imread(tmp_path / "why.png").std() > 0.1
+
+
 def test_the_demo_finds_its_uncertainty_at_the_shocks(tmp_path):
     command = start("demo", "--out", tmp_path)
     output, errors = command.communicate(timeout=300)

@@ -6,9 +6,7 @@ import shoal
 from shoal.emulators.network import settings_of, torch_engine
 from shoal.emulators.stencil import sweep
 from shoal.physics.measures import relative_error
-from support import TIMES, cole_hopf, frames, states
-
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+from support import DEVICES, TIMES, cole_hopf, frames, states
 
 
 @pytest.mark.parametrize(("coefficients", "limit"), [("normal", 0.005), ("uniform", 0.01)])
@@ -26,12 +24,13 @@ def test_matches_cole_hopf_at_any_time(viscosity, grid):
     assert relative_error(frames(answer)[0], exact[1:]).mean() < 0.01
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(("viscosity", "grid"), [(0.005, 64), (0.008, 70)])
-def test_kernel_equals_the_torch_module(viscosity, grid, device):
+def test_kernel_equals_the_torch_module(viscosity, grid, device, monkeypatch):
     model = shoal.load("burgers/stencil", viscosity=viscosity, grid=grid).model
     initial, times = states(3, grid=grid) * np.float32([1, 0.2, 0.7]).reshape(3, 1, 1, 1), [0.1, 0.23, 0.5]
     module = torch_engine(model.design, model.trained, model.problem, model.card.step, model.weights, device)
+    monkeypatch.setattr("shoal.emulators.stencil.module._MANY", 1)  # so that a GPU runs the compiled sweep
     np.testing.assert_allclose(frames(model.evaluate({"initial": initial}, times)), module(initial, times), atol=5e-5)
 
 

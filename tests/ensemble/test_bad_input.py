@@ -34,6 +34,10 @@ def perturbed(state, **rest):
         (perturbed(np.full((2, 64, 64), np.nan)), "NaN"),
         (perturbed(np.zeros((2, 32, 32))), r"shape \(2, 32, 32\): .* or set grid=32"),
         (perturbed(np.zeros((3, 2, 64, 64))), "holds 3 members"),
+        ({"model": "burgers/fno", "times": [0.11]}, "steps by 0.025"),
+        ({"model": "burgers/resnet", "problem": {"viscosity": 0.006}}, "covers viscosity 0.005, not 0.006"),
+        ({"model": "heat/fno", "problem": {"boundary": "periodic"}}, "covers boundary dirichlet, not periodic"),
+        ({"inputs": {"initial": {"distribution": "hill"}}}, "states of the heat problem"),
         (perturbed("absent.npy"), "does not exist"),
     ],
 )
