@@ -99,8 +99,9 @@ def _relay(report: Report) -> Iterator[Queue]:
         messages.put(None)
         listener.join()
         messages.shutdown(force=True)
-    for error in errors:
-        raise error
+        # This also takes the place of Ray's error, which is then only the other workers losing a peer.
+        for error in errors:
+            raise error
 
 
 def _work(job: dict[str, Any]) -> None:
@@ -128,8 +129,10 @@ def _work(job: dict[str, Any]) -> None:
         meeting = job["scratch"] / broadcast_from_rank_zero(uuid.uuid4().hex)
         backend = "nccl" if team.device == "cuda" else "gloo"
         torch.distributed.init_process_group(backend, meeting.as_uri(), rank=team.rank, world_size=team.size)
-        Trainer(job["course"], job["scratch"].parent, team).train(report)
-        torch.distributed.destroy_process_group()
+        try:
+            Trainer(job["course"], job["scratch"].parent, team).train(report)
+        finally:
+            torch.distributed.destroy_process_group()
     except (ShoalError, OSError) as error:
         # A restart would only repeat these, so they go to the driver instead of to Ray.
         messages.put(error)

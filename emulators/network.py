@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -56,7 +57,7 @@ def settings_of(problems: Sequence[FieldProblem], names: Sequence[str], device: 
 @contextmanager
 def arithmetic(device: Device, threads: int = 1, tf32: bool = False) -> Iterator[None]:
     """Fix what would otherwise follow the machine: the number of CPU threads, and a GPU's use of TF32."""
-    backends = (torch.backends.cuda.matmul, torch.backends.cudnn) if device == "cuda" else ()
+    backends: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.cudnn) if device == "cuda" else ()
     threads_before, tf32_before = torch.get_num_threads(), [backend.allow_tf32 for backend in backends]
     torch.set_num_threads(threads)
     for backend in backends:

@@ -79,7 +79,7 @@ def draw_explanation(explanation: xr.Dataset, path: Path) -> None:
 
     figure = Figure(figsize=(12, 7.4), layout="constrained")
     figure.suptitle(f"{explanation.attrs['model']}: {explanation.attrs['target']} at one point", parse_math=False)
-    above, below = figure.subfigures(2)
+    above, below = figure.subfigures(2, squeeze=False)[:, 0]
     scores = around_the_point(explanation, _MAP_REACH)["attribution"].isel(time=(explanation.sizes["time"] - 1) // 2)
     stencils = around_the_point(explanation)
     shares, *stencil_axes = below.subplots(1, 3)

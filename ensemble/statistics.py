@@ -27,7 +27,7 @@ def compute_statistics(store: Store, workers: Workers, report: Report) -> xr.Dat
     status = store.status()
     counts = np.add.reduceat(status != Status.FAILED, store.starts, dtype=int)
     count, levels = int(counts.sum()), sorted(set(plan.study.quantiles))
-    members = store.open_members()
+    members = xr.open_zarr(store.path, group="members", chunks=None, consolidated=False)
     lazy = xr.Dataset(coords={dim: (dim, labels) for dim, labels in plan.coordinates.items()})
     for name in plan.model.problem.outputs:
         if name in plan.kept:

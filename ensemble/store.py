@@ -3,7 +3,6 @@
 import asyncio
 import math
 import os
-import threading
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -30,13 +29,6 @@ _LEAST_SECONDS = 0.1
 # Field quantiles read one block of points across all members, so a shard's frames are cut into strips.
 _STRIP_POINTS = 256
 
-# An array keeps the settings that it was opened under. They are global, hence the lock.
-_FAST_PIPELINE = {
-    "codec_pipeline.path": "zarr.core.codec_pipeline.FusedCodecPipeline",
-    "array.write_empty_chunks": True,
-}
-_PIPELINE_LOCK = threading.Lock()
-
 
 def shard_size(plan: Plan) -> int:
     """Members per shard, from the study alone."""
@@ -52,10 +44,6 @@ class DurableStore(LocalStore):
     async def set(self, key: str, value: Buffer) -> None:
         await super().set(key, value)
         await asyncio.to_thread(self._flush, key)
-
-    def set_sync(self, key: str, value: Buffer) -> None:
-        super().set_sync(key, value)
-        self._flush(key)
 
     def _flush(self, key: str) -> None:
         for path in (self.root / key, (self.root / key).parent):
@@ -164,12 +152,9 @@ class Store:
         paths = [f"members/{name}" for name in (*self.plan.kept, "status")]
         paths += [f"moments/{name}" for name in self.plan.summarised]
         store = DurableStore(self.path)
-        with _PIPELINE_LOCK, zarr.config.set(_FAST_PIPELINE):
-            return {path: zarr.open_array(store, path=path, mode="r+") for path in paths}
-
-    def open_members(self) -> xr.Dataset:
-        with _PIPELINE_LOCK, zarr.config.set(_FAST_PIPELINE):
-            return xr.open_zarr(self.path, group="members", chunks=None, consolidated=False)
+        arrays = {path: zarr.open_array(store, path=path, mode="r+", zarr_format=3) for path in paths}
+        # This spares comparing each chunk with the fill value.
+        return {path: array.with_config({"write_empty_chunks": True}) for path, array in arrays.items()}
 
 
 def stored_status(path: Path) -> np.ndarray:

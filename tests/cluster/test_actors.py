@@ -1,5 +1,6 @@
 """One shared cluster, with two logical GPUs."""
 
+import json
 import os
 import signal
 import time
@@ -13,7 +14,7 @@ import safetensors.numpy
 import shoal
 from shoal.cluster.connection import embedded
 from shoal.emulators.devices import cuda_obstacle
-from support import files
+from support import files, start
 
 pytestmark = pytest.mark.usefixtures("small_shards")
 
@@ -29,6 +30,15 @@ def test_any_worker_count_gives_the_same_store(study, keep, tmp_path):
     for workers in (0, 1, 3):
         shoal.run(study | {"keep": keep}, tmp_path / f"{workers}.zarr", workers=workers, device="cpu")
     assert files(tmp_path / "0.zarr") == files(tmp_path / "1.zarr") == files(tmp_path / "3.zarr")
+
+
+def test_the_command_joins_a_cluster_by_its_address(study, tmp_path):
+    (tmp_path / "study.yaml").write_text(json.dumps(study))
+    arguments = ("run", tmp_path / "study.yaml", "--out", tmp_path / "study.zarr", "--device", "cpu")
+    command = start(*arguments, "--address", ray.get_runtime_context().gcs_address, environment=dict(os.environ))
+    output, errors = command.communicate(timeout=120)
+    assert "150 members" in output, errors
+    assert ray.cluster_resources()["CPU"] == 3
 
 
 def test_a_study_outlives_its_workers(study, tmp_path):
