@@ -63,6 +63,11 @@ stencil_error = error_of("burgers/stencil", initial, true)
 print(f"burgers/stencil  {1e3 * stencil:8.2f} ms  error {stencil_error:.4f}")
 print(f"burgers/solver   {1e3 * solver:8.2f} ms  error {error_of('burgers/solver', initial, true):.4f}")
 
+untrained = shoal.load("burgers/stencil")
+untrained.model.weights["rows"] = np.zeros_like(untrained.model.weights["rows"])
+error = errors(frames(untrained.predict(initial)), true).mean()
+print(f"  with the stencil's network switched off, error {error:.4f}")
+
 scan = ((r, error_of("burgers/solver", initial, true, refinement=r)) for r in np.arange(1, 0.3, -0.025))
 as_good = list(itertools.takewhile(lambda run: run[1] <= stencil_error, scan))
 time, refinement, error = min((kernel_seconds("burgers/solver", initial, refinement=r), r, e) for r, e in as_good)

@@ -45,7 +45,7 @@ class Increment(Network):
         comoving: bool = False,
     ) -> None:
         super().__init__()
-        self.history, self.comoving = history, comoving
+        self.history, self.comoving, self.grid = history, comoving, problem.grid
         axis = problem.coordinates(())["x"]
         fields = [*np.meshgrid(axis, axis, indexing="ij")] if positions else []
         fields += [] if (forcing := problem.forcing()) is None else [forcing]
@@ -56,10 +56,11 @@ class Increment(Network):
             nn.init.zeros_(parameter)
 
     def forward(self, window: Tensor, step: float, settings: Settings) -> Tensor:
-        if not self.comoving:
+        if not self.comoving and window.shape[-1] == self.grid:
             return window[:, -1] + self.increment(window)
-        mean = window.mean(dim=(-2, -1), keepdim=True)
-        return _translate(window[:, -1] + self.increment(window - mean), step * mean[:, -1])
+        mean = window.mean(dim=(-2, -1), keepdim=True) * self.comoving
+        # On a finer grid, waves near the trained grid's spacing look flat to every kernel, and would grow unchecked.
+        return _translate(window[:, -1] + self.increment(window - mean), step * mean[:, -1], 0.75 * self.grid)
 
     def increment(self, window: Tensor) -> Tensor:
         inputs = window.flatten(1, 2)
@@ -69,9 +70,11 @@ class Increment(Network):
             return self.layers(inputs)
 
 
-def _translate(states: Tensor, distances: Tensor) -> Tensor:
-    """Move each (component, x, y) state's trigonometric interpolant by its own (2, 1, 1) distances."""
+def _translate(states: Tensor, distances: Tensor, limit: float) -> Tensor:
+    """Move each (component, x, y) state's trigonometric interpolant by its own distances, keeping waves up to `limit`."""
     n = states.shape[-1]
     numbers = torch.fft.fftfreq(n, 1 / n, device=states.device)
-    turns = distances[:, :1] * numbers[:, None] + distances[:, 1:] * numbers[: n // 2 + 1].abs()
-    return torch.fft.irfft2(torch.fft.rfft2(states) * torch.exp(-2j * torch.pi * turns), (n, n))
+    along_x, along_y = numbers[:, None], numbers[: n // 2 + 1].abs()
+    turns = distances[:, :1] * along_x + distances[:, -1:] * along_y
+    kept = torch.maximum(along_x.abs(), along_y) <= limit
+    return torch.fft.irfft2(torch.fft.rfft2(states) * torch.exp(-2j * torch.pi * turns) * kept, (n, n))

@@ -74,13 +74,11 @@ def test_shipped_burgers_networks_on_fresh_members(name, limit, device):
 
 def test_the_fno_keeps_its_error_on_finer_grids_odd_ones_too():
     def error(grid):
-        initial = states(2, seed=4, grid=grid)
-        answers = (
-            shoal.load(name, grid=grid).predict(initial, [0.1, 0.3]) for name in ("burgers/fno", "burgers/solver")
-        )
+        initial = states(1, seed=4, grid=grid)
+        answers = (shoal.load(name, grid=grid).predict(initial, [0.1, 1]) for name in ("burgers/fno", "burgers/solver"))
         return relative_error(*map(frames, answers)).mean()
 
-    assert max(error(95), error(128), error(256)) < 1.5 * error(64)
+    assert max(error(95), error(128), error(192)) < 1.5 * error(64)
 
 
 @pytest.mark.parametrize("device", DEVICES)

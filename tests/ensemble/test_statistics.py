@@ -98,8 +98,8 @@ def test_failed_members_are_left_out_and_too_many_fail_the_study(study, tmp_path
         return evaluate
 
     study |= {"members": 1000, "exceedance": {"u": [1e6]}}
-    tree = run_with(failing_above(0.995), study, tmp_path / "fields.zarr")
-    lean = run_with(failing_above(0.995), study | {"keep": "quantities"}, tmp_path / "quantities.zarr")
+    tree = run_with(failing_above(1.06), study, tmp_path / "fields.zarr")
+    lean = run_with(failing_above(1.06), study | {"keep": "quantities"}, tmp_path / "quantities.zarr")
     good = tree["members/u"].values[tree["members/status"].values == 0]
     assert 0 < tree["statistics"].attrs["members_failed"] == 1000 - len(good)
     assert_equals_numpy(tree["statistics"], "u", good, [1e6])

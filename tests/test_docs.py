@@ -1,0 +1,33 @@
+"""The manual's examples, run in the order in which a reader meets them."""
+
+import re
+import shutil
+
+from ruamel.yaml import YAML
+
+import shoal
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(shoal, "pool", lambda workers, pool=shoal.pool: pool(0))
+    shutil.copy(ROOT / "api" / "demo" / "state.npy", tmp_path)
+    blocks = [block for page in PAGES for block in re.findall(r"```(yaml|python)\n(.*?)```", page.read_text(), re.S)]
+    assert len(blocks) >= 7
+    (tmp_path / "study.yaml").write_text(blocks[0][1])
+    for index, (language, text) in enumerate(blocks[1:]):
+        if language == "python":
+            exec(text, {})
+        elif "network" in (document := YAML(typ="safe").load(text)):
+            assert shoal.train(document, f"model{index}", workers=0).model.card.error < 0.02
+        else:
+            assert shoal.run(document, f"study{index}.zarr").attrs["complete"]
+
+
+def test_links_lead_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^)#]+)", page.read_text())]
+    assert links
+    assert [link for page, link in links if not (page.parent / link).exists()] == []
