@@ -1,6 +1,7 @@
 """Data-parallel training on Ray Train."""
 
 import shutil
+import signal
 import tempfile
 import threading
 import time
@@ -58,7 +59,7 @@ def train_on_ray(
         threads = max(1, min(cpus // gpus, 16)) if gpus else 1
         scratch = Path(tempfile.mkdtemp(dir=folder, suffix=".partial"))
         try:
-            with _relay(report) as messages:
+            with _relay(report) as messages, _ordinary_interrupts():
                 job = {"course": course, "scratch": scratch, "threads": threads, "messages": messages}
                 DataParallelTrainer(
                     _work,
@@ -77,6 +78,19 @@ def train_on_ray(
         finally:
             for leftover in folder.glob("tmp*.partial"):
                 shutil.rmtree(leftover, ignore_errors=True)
+
+
+@contextmanager
+def _ordinary_interrupts() -> Iterator[None]:
+    """Ray Train turns Ctrl-C into a successful exit, and would go on doing so after it has finished."""
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        yield
+    except SystemExit:
+        raise KeyboardInterrupt from None
+    finally:
+        if signal.getsignal(signal.SIGINT) is not handler:
+            signal.signal(signal.SIGINT, handler)
 
 
 @contextmanager

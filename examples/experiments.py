@@ -1,4 +1,4 @@
-"""The experiments of "Knowledge synchronized emulation", each a command that prints figures and draws one.
+"""The experiments of Luo et al., "Zero or Infinite Data?", each a command that prints figures and draws one.
 
 python examples/experiments.py table --out out
 """
@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from ruamel.yaml import YAML
 
 import shoal
+from shoal.ensemble.prediction import evaluate
 from shoal.physics.heat import Heat, Hills, Noise
 from shoal.physics.measures import r_squared, relative_error
 from shoal.physics.random_fields import FourierStates
@@ -32,8 +33,6 @@ def draw(distribution, count):
 
 def predict(name, initial, times=TIMES, device="auto", **settings):
     """The model's own frames, also for the odd member that lies just outside its range."""
-    from shoal.ensemble.prediction import evaluate
-
     model = shoal.load(name, **settings).model
     outputs = evaluate(model, {"initial": initial}, times, device)
     return np.stack([outputs[component] for component in model.problem.components], axis=2)

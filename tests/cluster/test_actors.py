@@ -100,7 +100,7 @@ def test_a_gpu_that_torch_cannot_use_is_passed_over_or_refused(study, tmp_path):
 
 def test_two_training_workers_equal_one_even_when_one_is_killed(recipe, tmp_path):
     recipe |= {"steps": 120, "learning_rate": 1e-3, "validate_every": 10}
-    killed = []
+    killed, handler = [], signal.getsignal(signal.SIGINT)
 
     def kill(progress):
         if progress.stage == "training" and progress.done > 10 and not killed:
@@ -111,6 +111,7 @@ def test_two_training_workers_equal_one_even_when_one_is_killed(recipe, tmp_path
     shoal.train(recipe, tmp_path / "one", workers=0, device="cpu")
     one, two = (safetensors.numpy.load_file(tmp_path / name / "weights.safetensors") for name in ("one", "two"))
     assert killed
+    assert signal.getsignal(signal.SIGINT) is handler
     assert abs(one["rows"][:, 8:]).max() > 0.01
     np.testing.assert_allclose(two["rows"], one["rows"], atol=2e-4)
     assert {path.name for path in (tmp_path / "two").iterdir()} == {path.name for path in (tmp_path / "one").iterdir()}
