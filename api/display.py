@@ -1,5 +1,6 @@
 """What the command line shows: progress and tables."""
 
+import itertools
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -67,15 +68,16 @@ def show_statistics(tree: xr.DataTree) -> None:
     table, odds = Table(*header, box=box.SIMPLE_HEAD), []
     times = statistics.sizes["time"]
     shown = np.unique(np.linspace(0, times - 1, _MOST_TIMES_SHOWN).round().astype(int))
-    for name in (name for name in sorted(map(str, tree["members"].data_vars)) if f"{name}_mean" in statistics):
-        for row in (statistics.isel(time=index) for index in shown if "x" not in statistics[f"{name}_mean"].dims):
-            mean, when = row[f"{name}_mean"].item(), f"{row['time'].item():g}"
-            spreads = (row[f"{name}_mean_high"].item() - mean, row[f"{name}_std"].item())
-            quantiles = [row[f"{name}_quantile"].sel(quantile=level).item() for level in levels]
-            table.add_row(name, when, f"{mean:.5g}", *(f"{s:.2g}" for s in spreads), *(f"{q:.4g}" for q in quantiles))
-            for index, threshold in enumerate(row[f"{name}_threshold"].values if f"{name}_exceedance" in row else ()):
-                best, low, high = (row[f"{name}_exceedance{end}"].values[index] for end in ("", "_low", "_high"))
-                odds.append(f"P({name} > {threshold:g}) at t = {when}: {best:.3g} ({low:.3g} to {high:.3g})")
+    quantities = sorted(str(name) for name, v in tree["members"].data_vars.items() if v.dims == ("member", "time"))
+    for name, index in itertools.product(quantities, shown):
+        row = statistics.isel(time=index)
+        mean, when = row[f"{name}_mean"].item(), f"{row['time'].item():g}"
+        spreads = (row[f"{name}_mean_high"].item() - mean, row[f"{name}_std"].item())
+        quantiles = [row[f"{name}_quantile"].sel(quantile=level).item() for level in levels]
+        table.add_row(name, when, f"{mean:.5g}", *(f"{s:.2g}" for s in spreads), *(f"{q:.4g}" for q in quantiles))
+        for place, threshold in enumerate(row[f"{name}_threshold"].values if f"{name}_exceedance" in row else ()):
+            best, low, high = (row[f"{name}_exceedance{end}"].values[place] for end in ("", "_low", "_high"))
+            odds.append(f"P({name} > {threshold:g}) at t = {when}: {best:.3g} ({low:.3g} to {high:.3g})")
     console = Console(markup=False, highlight=False, soft_wrap=True)
     console.print(f"{facts['members']:,} members of {tree.attrs['study']['model']}")
     console.print(table, *odds, sep="\n")

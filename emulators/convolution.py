@@ -71,7 +71,7 @@ class Increment(Network):
 
 
 def _translate(states: Tensor, distances: Tensor, limit: float) -> Tensor:
-    """Move each (component, x, y) state's trigonometric interpolant by its own distances, keeping waves up to `limit`."""
+    """Move each state's trigonometric interpolant by its own distances, keeping the waves up to `limit`."""
     n = states.shape[-1]
     numbers = torch.fft.fftfreq(n, 1 / n, device=states.device)
     along_x, along_y = numbers[:, None], numbers[: n // 2 + 1].abs()

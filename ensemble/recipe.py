@@ -131,8 +131,9 @@ def _check(recipe: Recipe, problem: FieldProblem) -> None:
         raise ShoalError("decay is a factor per epoch: give 'epochs' and 'states' in place of 'steps'")
     if recipe.vary and recipe.loss.kind == "residual":
         raise ShoalError("vary needs a teacher: drop it, or set the loss's kind to teacher")
-    if any(grid < problem.grid or (grid > problem.grid and not problem.periodic) for grid in recipe.covers.grids):
-        raise ShoalError("covers.grids: weights carry over only to finer grids of a periodic problem: drop the others")
+    portable = problem.periodic and problem.forcing() is None
+    if any(grid < problem.grid or (grid > problem.grid and not portable) for grid in recipe.covers.grids):
+        raise ShoalError("covers.grids: weights carry over only to finer periodic grids with no source: drop the rest")
     for name, (low, high) in recipe.vary.items():
         if name not in design.inputs:
             fix = suggestion(name, design.inputs) if design.inputs else "drop 'vary'"

@@ -153,6 +153,7 @@ def test_a_folder_in_other_use_is_refused(recipe, tmp_path):
     [
         ({"network": {"kind": "stencl"}}, "did you mean 'stencil'"),
         ({"network": {"kind": "stencil", "pair": 3}}, "did you mean 'pairs'"),
+        ({"covers": {"grids": [16]}}, "only to finer periodic grids"),
         ({"epochs": 3}, "either 'steps', or 'epochs' and 'states'"),
         ({"loss": {"kind": "residual"}}, "vary needs a teacher"),
         ({"vary": {}, "network": {"kind": "fno", "modes": 17}}, "cannot hold 17 modes"),
