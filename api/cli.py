@@ -135,6 +135,7 @@ def _setting(text: str) -> tuple[str, str]:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # for ± and ≤ in an ASCII locale
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         app(prog_name="shoal")

@@ -13,12 +13,14 @@ DeviceChoice = Literal["auto", "cpu", "cuda"]
 
 # Starting CUDA and compiling for it take longer than this many seconds of work on a core.
 _WORTH_A_GPU = 120.0
+# The device files of NVIDIA's driver, on Linux and under WSL.
+_GPU_NODES = ("/dev/nvidiactl", "/dev/dxg")
 
 
 @cache
 def cuda_obstacle() -> str | None:
     """Why CUDA cannot be used in this process, or None if it can."""
-    if not any(Path(node).exists() for node in ("/dev/nvidiactl", "/dev/dxg")):
+    if not any(Path(node).exists() for node in _GPU_NODES):
         return "this machine has no NVIDIA GPU"
     import torch
 

@@ -26,9 +26,10 @@ def command(monkeypatch, capsys, tmp_path):
     return run
 
 
-def test_models_lists_errors_and_ranges(command):
-    code, output, _ = command("models")
-    assert code == 0
+def test_models_lists_errors_and_ranges_even_in_ascii():
+    command = start("models", environment={"PYTHONIOENCODING": "ascii"})
+    output, errors = command.communicate(timeout=120)
+    assert command.returncode == 0, errors
     assert all(word in output for word in ("burgers/solver", "burgers/stencil", "viscosity"))
 
 
