@@ -21,6 +21,8 @@ class _Waves(Document):
     modes: Annotated[tuple[_Modes, _Modes], BeforeValidator(lambda m: (m, m) if np.isscalar(m) else m)] = (4, 4)
 
     def _states(self, problem: FieldProblem, amplitude: float, offset: float) -> FourierStates:
+        if not any(self.modes):
+            raise ShoalError("modes is 0 along both axes, which leaves no wave: give at least 1 along one of them")
         if 2 * max(self.modes) >= problem.grid:
             raise ShoalError(f"a grid of {problem.grid} cannot hold {max(self.modes)} modes: ask for fewer modes")
         components = len(problem.components)

@@ -37,6 +37,7 @@ def perturbed(state, **rest):
         ({"model": "burgers/fno", "times": [0.11]}, "steps by 0.025"),
         ({"model": "burgers/resnet", "problem": {"viscosity": 0.006}}, "covers viscosity 0.005, not 0.006"),
         ({"model": "heat/fno", "problem": {"boundary": "periodic"}}, "covers boundary dirichlet, not periodic"),
+        ({"inputs": {"initial": {"distribution": "fourier", "modes": 0}}}, "leaves no wave"),
         ({"inputs": {"initial": {"distribution": "hill"}}}, "states of the heat problem"),
         (perturbed("absent.npy"), "does not exist"),
     ],
