@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-import numpy as np
 import rich.progress as bars
 import xarray as xr
 from rich import box
@@ -16,6 +15,7 @@ from rich.table import Table
 from shoal.emulators.emulator import Emulator
 from shoal.ensemble import catalogue
 from shoal.ensemble.explanation import around_the_point
+from shoal.ensemble.pictures import some_times
 from shoal.physics.progress import Progress, Report
 
 _SECONDS_BETWEEN_LOG_LINES = 5.0
@@ -66,10 +66,8 @@ def show_statistics(tree: xr.DataTree) -> None:
     levels = sorted(set(tree.attrs["study"]["quantiles"]))
     header = ["quantity", "t", "mean", "±", "std", *(f"q{level:g}" for level in levels)]
     table, odds = Table(*header, box=box.SIMPLE_HEAD), []
-    times = statistics.sizes["time"]
-    shown = np.unique(np.linspace(0, times - 1, _MOST_TIMES_SHOWN).round().astype(int))
     quantities = sorted(str(name) for name, v in tree["members"].data_vars.items() if v.dims == ("member", "time"))
-    for name, index in itertools.product(quantities, shown):
+    for name, index in itertools.product(quantities, some_times(statistics, _MOST_TIMES_SHOWN)):
         row = statistics.isel(time=index)
         mean, when = row[f"{name}_mean"].item(), f"{row['time'].item():g}"
         spreads = (row[f"{name}_mean_high"].item() - mean, row[f"{name}_std"].item())

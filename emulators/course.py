@@ -116,6 +116,15 @@ class Course:
     restarts: tuple[float, ...]
     until: float
 
+    @property
+    def horizon_steps(self) -> int:
+        return round(self.horizon / self.step)
+
+    def training_indices(self, turn: int, places: np.ndarray) -> np.ndarray:
+        """The cases for `places` in the batch of that number. Limited states repeat."""
+        indices = turn * self.schedule.batch + places
+        return indices % self.states if self.states else indices
+
     def solve(self, cases: Sequence[Case], times: Sequence[float], threads: int) -> list[np.ndarray]:
         """The teacher's (time, component, x, y) trajectory of each case."""
 

@@ -19,11 +19,10 @@ class ResidualLoss:
     def __init__(self, course: Course, settings: Synchronizing, team: Team, network: Network) -> None:
         self._course, self._settings, self._team = course, settings, team
         self._places = np.array(team.share(course.schedule.batch))
-        self._last = round(course.horizon / course.step)
         shape = (len(self._places), network.history, *course.training[0].initial.shape)
         self._windows = torch.zeros(shape, device=team.device)
         # Steps since t = 0, and the largest magnitude at t = 0.
-        self._ages = torch.full(shape[:1], float(self._last))
+        self._ages = torch.full(shape[:1], float(course.horizon_steps))
         self._peaks = torch.zeros(shape[:1])
         self._inputs = settings_of([course.problem] * shape[0], load_design(course.network).inputs, team.device)
 
@@ -50,13 +49,12 @@ class ResidualLoss:
         """Begin new trajectories: everywhere without `carry`, else where one is spent and now and then by lot."""
         course, batch = self._course, self._course.schedule.batch
         # The lot keeps the batch's ages mixed. Carried trajectories reach the horizon a quarter of the way in.
-        reach = self._last * min(1, 4 * step / course.schedule.steps) if self._settings.carry else 0
-        drawn = random.random(batch)[self._places] < unroll / self._last
+        reach = course.horizon_steps * min(1, 4 * step / course.schedule.steps) if self._settings.carry else 0
+        drawn = random.random(batch)[self._places] < unroll / course.horizon_steps
         sound = self._windows.flatten(1).abs().amax(dim=1).cpu() <= _BLOWN_UP * self._peaks.clamp(min=1)
         fresh = np.flatnonzero(drawn | ((self._ages + unroll > reach) | ~sound).numpy())
         if len(fresh):
-            indices = step * batch + self._places[fresh]
-            cases = [course.training[index] for index in (indices % course.states if course.states else indices)]
+            cases = [course.training[index] for index in course.training_indices(step, self._places[fresh])]
             initial = torch.from_numpy(np.stack([case.initial for case in cases]))
             self._windows[fresh] = network.first_window(initial.to(self._team.device))
             self._ages[fresh], self._peaks[fresh] = 0, initial.flatten(1).abs().amax(dim=1)

@@ -27,7 +27,7 @@ class TeacherLoss:
         self._course, self._reuse, self._team = course, teaching.reuse, team
         self._places = np.array(team.share(course.schedule.batch))
         self._depth = math.ceil(min(teaching.pool, course.states or teaching.pool) / course.schedule.batch)
-        self._times = [course.step * k for k in range(round(course.horizon / course.step) + 1)]
+        self._times = [course.step * k for k in range(course.horizon_steps + 1)]
         slots = (self._depth, len(self._places))
         state = course.training[0].initial.shape
         self._held = np.full(slots, -1)
@@ -56,9 +56,7 @@ class TeacherLoss:
         course = self._course
         for generation in range(oldest, oldest + self._depth):
             slot = generation % self._depth
-            wanted = generation * course.schedule.batch + self._places
-            if course.states:
-                wanted %= course.states
+            wanted = course.training_indices(generation, self._places)
             if (self._held[slot] != wanted).any():
                 cases = [course.training[index] for index in wanted]
                 self._frames[slot] = torch.from_numpy(np.stack(course.solve(cases, self._times, self._team.threads)))

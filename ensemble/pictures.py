@@ -7,12 +7,17 @@ import xarray as xr
 
 from shoal.physics.errors import ShoalError
 
-_MOST_COLUMNS = 4
+_MOST_ROWS = 4
 
 
 def check_picture(path: Path) -> None:
     if path.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise ShoalError(f"{path}: pictures cannot be written as '{path.suffix}': use .png, .pdf or .svg")
+
+
+def some_times(statistics: xr.Dataset, most: int) -> np.ndarray:
+    """The indices of up to `most` times, evenly spread from the first to the last."""
+    return np.unique(np.linspace(0, statistics.sizes["time"] - 1, most).round().astype(int))
 
 
 def draw_mean_and_spread(tree: xr.DataTree, path: Path) -> None:
@@ -21,7 +26,7 @@ def draw_mean_and_spread(tree: xr.DataTree, path: Path) -> None:
 
     statistics = tree["statistics"].to_dataset()
     fields = [str(name)[:-4] for name, v in statistics.items() if str(name).endswith("_std") and "x" in v.dims]
-    shown = np.unique(np.linspace(0, statistics.sizes["time"] - 1, _MOST_COLUMNS).round().astype(int))
+    shown = some_times(statistics, _MOST_ROWS)
     panels = [(field, statistic) for field in sorted(fields) for statistic in ("mean", "std")]
     figure = Figure(figsize=(3.1 * len(panels), 2.6 * len(shown) + 0.4), layout="constrained")
     figure.suptitle(f"{statistics.attrs['members']:,} members of {tree.attrs['study']['model']}", parse_math=False)

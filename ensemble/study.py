@@ -12,7 +12,7 @@ from shoal.ensemble.catalogue import load_model
 from shoal.ensemble.distributions import Uncertain
 from shoal.ensemble.documents import Document, Source, read
 from shoal.ensemble.guard import guarded
-from shoal.ensemble.inputs import check_times, name_members
+from shoal.ensemble.inputs import check_times
 from shoal.ensemble.sampling import sample
 from shoal.physics.errors import ShoalError, suggestion
 from shoal.physics.model import Model
@@ -103,5 +103,5 @@ def plan_study(source: Source) -> Plan:
     built = {name: spec.build(cast(FieldProblem, problem), base) for name, spec in study.inputs.items()}
     plan = Plan(study, guarded(model), problem.default_inputs() | built, times)
     if objections := plan.model.objections(next(plan.inputs(range(1), 1))):
-        raise ShoalError(f"{name_members([0])} cannot be solved: {objections[0]}")
+        raise ShoalError(f"member 0 cannot be solved: {objections[0]}")
     return plan
