@@ -10,24 +10,41 @@ from shoal.physics.errors import ShoalError
 from shoal.physics.progress import Progress, Report, silent
 
 if TYPE_CHECKING:
+    from collections.abc import Mapping
     from contextlib import AbstractContextManager
 
+    import pandas as pd
     import xarray as xr
 
+    from shoal.cluster.jobs import Job
     from shoal.emulators.devices import DeviceChoice
+    from shoal.ensemble.catalogue import Named
     from shoal.ensemble.documents import Source
     from shoal.ensemble.prediction import Predictor
     from shoal.ensemble.workers import Workers
 
-__all__ = ["Progress", "ShoalError", "explain", "load", "pool", "run", "train"]
+__all__ = [
+    "Progress",
+    "ShoalError",
+    "explain",
+    "job",
+    "load",
+    "pool",
+    "rank",
+    "report",
+    "run",
+    "submit",
+    "train",
+    "validate",
+]
 
 
-def load(model: str | Path, /, **settings: Any) -> Predictor:
-    """A model by name, or from a folder written by `train`. Keywords set its problem: `viscosity`, `grid`."""
+def load(model: Named, /, **settings: Any) -> Predictor:
+    """A model by name, a folder written by `train`, or a function. Keywords set its problem: `viscosity`, `grid`."""
     from shoal.ensemble.catalogue import load_model
     from shoal.ensemble.prediction import Predictor
 
-    return Predictor(load_model(str(model), settings))
+    return Predictor(load_model(model, settings))
 
 
 def run(
@@ -39,18 +56,83 @@ def run(
     address: str | None = None,
     progress: Report = silent,
 ) -> xr.DataTree:
-    """Run, resume or extend a study, given as a YAML file or a dict, into the Zarr store `out`.
+    """Run, resume or extend a study, given as a YAML file or a dict, into the Zarr store at a path or URL.
 
     `workers` is a number of Ray actors, 0 for no Ray, or a `pool`. By default a small study runs in
     this process, and a large one on an embedded Ray, or on the cluster at `address`.
     """
-    from shoal.cluster.placement import hire
+    from shoal.cluster.placement import hire, monitored
+    from shoal.ensemble.preparation import prepare_study
     from shoal.ensemble.run import run_study
-    from shoal.ensemble.study import plan_study
 
-    plan = plan_study(study)
-    placed = partial(hire, uses_gpu=plan.model.uses_gpu, workers=workers, device=device, address=address)
-    return run_study(plan, Path(out), placed, progress)
+    prepared = prepare_study(study)
+    with monitored(progress, address, workers) as report:
+        return run_study(prepared, out, partial(hire, workers=workers, device=device, address=address), report)
+
+
+def validate(
+    model: Named,
+    against: Named,
+    out: str | Path,
+    *,
+    members: int | None = None,
+    study: Source | None = None,
+    ranks: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    workers: int | Workers | None = None,
+    device: DeviceChoice = "auto",
+    address: str | None = None,
+    progress: Report = silent,
+) -> xr.DataTree:
+    """Run both models on the same members, and measure the difference. `ranks` and `settings` are the reference's.
+
+    The store `out` keeps the reference's solves, for any further model that is validated into it.
+    """
+    from shoal.cluster.placement import hire, monitored
+    from shoal.ensemble.validation import prepare_validation, run_validation
+
+    validation = prepare_validation(model, against, study, members, ranks, settings or {})
+    with monitored(progress, address, workers) as report:
+        return run_validation(validation, out, partial(hire, workers=workers, device=device, address=address), report)
+
+
+def rank(store: str | Path | xr.DataTree, by: str | None = None, *, descending: bool = False) -> pd.DataFrame:
+    """A finished study's quantities as a table, with its designs ranked by a column such as `d_star_q0.95`."""
+    from shoal.ensemble.summary import open_study, ranking
+
+    return ranking(open_study(store), by, descending)
+
+
+def report(store: str | Path | xr.DataTree, out: str | Path) -> None:
+    """Write a finished study as one self-contained HTML page."""
+    from shoal.ensemble.report.page import write_report
+    from shoal.ensemble.summary import open_study
+
+    write_report(open_study(store), Path(out))
+
+
+def submit(
+    source: Source,
+    out: str | Path,
+    *,
+    address: str | None = None,
+    workers: int | None = None,
+    device: DeviceChoice = "auto",
+) -> Job:
+    """Start a study, a recipe or a validation on the cluster whose dashboard is at `address`, with the files it names.
+
+    The job has the methods `status`, `logs`, `wait`, `cancel` and `fetch`.
+    """
+    from shoal.cluster import jobs
+
+    return jobs.submit(source, out, address, workers, device)
+
+
+def job(name: str, address: str | None = None) -> Job:
+    """A job that was submitted earlier."""
+    from shoal.cluster.jobs import Job
+
+    return Job.find(name, address)
 
 
 def pool(
@@ -58,8 +140,9 @@ def pool(
 ) -> AbstractContextManager[Workers]:
     """Ray actors that stay warm between studies: `with shoal.pool(8) as p: shoal.run(..., workers=p)`."""
     from shoal.cluster.placement import hire
+    from shoal.physics.model import Needs
 
-    return hire(float("inf"), uses_gpu=True, workers=workers, device=device, address=address)
+    return hire(float("inf"), Needs(gpu=True), workers=workers, device=device, address=address)
 
 
 def train(
@@ -72,10 +155,13 @@ def train(
     progress: Report = silent,
 ) -> Predictor:
     """Train, or resume training, an emulator into the folder `out`, on Ray workers (0 for no Ray)."""
-    from shoal.cluster.placement import start_training
-    from shoal.ensemble.recipe import run_recipe
+    from shoal.cluster.placement import hire, monitored, start_training
+    from shoal.ensemble.teaching import plan_recipe, run_recipe
 
-    run_recipe(recipe, Path(out), partial(start_training, workers=workers, device=device, address=address), progress)
+    planned = plan_recipe(recipe)
+    placing: dict[str, Any] = {"workers": workers, "device": device, "address": address}
+    with monitored(progress, address, workers) as report:
+        run_recipe(planned, out, partial(start_training, **placing), partial(hire, **placing), report)
     return load(Path(out).absolute())
 
 

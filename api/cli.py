@@ -4,13 +4,14 @@ import sys
 import warnings
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 import shoal
 from shoal.physics.errors import ShoalError
+from shoal.service import Address, Device, Workers, service
 
 app = typer.Typer(
     help="Ensemble emulation: uncertain inputs in, statistics out.",
@@ -20,9 +21,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Workers = Annotated[int | None, Option(help="Ray workers; 0 runs in this process. [default: by the job's size]")]
-Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="auto takes a GPU where one pays.")]
-Address = Annotated[str | None, Option(help="Join this Ray cluster, instead of starting an embedded one.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Such as viscosity=0.01.")]
+Finished = Annotated[str, Argument(help="A finished study's store.")]
 
 
 @app.command()
@@ -35,40 +35,48 @@ def models() -> None:
 
 @app.command()
 def predict(
-    model: Annotated[str, Argument(help="A name from `shoal models`, or a folder from `shoal train`.")],
-    inputs: Annotated[Path, Argument(metavar="INPUT", help="Initial states: .npy, .nc or .zarr.")],
+    model: Annotated[
+        str, Argument(help="A name from `shoal models`, a folder from `shoal train`, or module:function.")
+    ],
+    inputs: Annotated[
+        Path, Argument(metavar="INPUT", help="Initial states (.npy, .nc, .zarr) or a table (.csv, .xlsx).")
+    ],
     out: Annotated[Path, Option(help=".nc or .zarr for everything, .csv for the quantities.")],
     times: Annotated[str | None, Option(help="Such as 0.1,0.5. [default: 0.1, 0.2, ..., 1]")] = None,
-    settings: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Such as viscosity=0.01.")] = None,
+    settings: Settings = None,
     fallback: Annotated[bool, Option("--fallback", help="Let the solver answer what is out of range.")] = False,
     device: Device = "auto",
 ) -> None:
     """Run a model on given inputs."""
     from shoal.ensemble.export import check_destination, write_prediction
-    from shoal.ensemble.inputs import read_arrays
 
-    predictor = shoal.load(model, **dict(_setting(text) for text in settings or ()))
+    predictor = shoal.load(model, **_settings(settings))
     check_destination(out, inputs)
     asked = None if times is None else times.split(",")
-    answer = predictor.predict(read_arrays(inputs), asked, fallback=fallback, device=device)
-    write_prediction(answer, out)
+    given = predictor.read(inputs)
+    answer = predictor.predict(given, asked, fallback=fallback, device=device)
+    write_prediction(answer, out, given)
     rerouted, failed = (int((answer["status"] == status).sum()) for status in (1, 2))
     print(f"Wrote {answer.sizes['member']:,} members to {out}" + f"; the solver answered {rerouted:,}" * bool(rerouted))
+    if rising := int(answer.get("peak_at_end", answer["status"] * 0).sum()):
+        print(f"In {rising:,} of them the level peaks at the end time (peak_at_end): a longer run would raise d_star")
     raise typer.Exit(1 if failed else 0)
 
 
 @app.command()
 def run(
     study: Annotated[Path, Argument(help="A YAML study.")],
-    out: Annotated[Path, Option(help="The Zarr store. The same command resumes or extends it.")],
+    out: Annotated[str, Option(help="The Zarr store, a path or URL. The same command resumes or extends it.")],
     workers: Workers = None,
     device: Device = "auto",
     address: Address = None,
-    plot: Annotated[Path | None, Option(help="Draw the mean and spread fields into this .png.")] = None,
+    plot: Annotated[
+        Path | None, Option(help="Draw mean and spread fields, or else histograms, into this .png.")
+    ] = None,
 ) -> None:
     """Run a study and print its statistics."""
     from shoal.display import progress_bars, show_statistics
-    from shoal.ensemble.pictures import check_picture, draw_mean_and_spread
+    from shoal.ensemble.pictures import check_picture, draw_overview, save
 
     if plot:
         check_picture(plot)
@@ -77,8 +85,75 @@ def run(
     show_statistics(tree)
     print(f"Store: {out}")
     if plot:
-        draw_mean_and_spread(tree, plot)
-        print(f"Mean and spread fields: {plot}")
+        save(draw_overview(tree), plot)
+        print(f"Picture: {plot}")
+
+
+@app.command()
+def validate(
+    model: Annotated[str, Argument(help="The model to measure.")],
+    against: Annotated[str, Option(help="The reference, such as burgers/fenics.")],
+    out: Annotated[str, Option(help="The Zarr store. It keeps the reference's solves for further models.")],
+    members: Annotated[int | None, Option(help="[default: the study's]")] = None,
+    study: Annotated[Path | None, Option(help="A study whose problem, inputs, seed and times are used.")] = None,
+    ranks: Annotated[int | None, Option(help="MPI ranks of each FEniCSx solve.")] = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Of the reference: cells=96.")
+    ] = None,
+    max_error: Annotated[float | None, Option(help="Exit with status 1 if the error is above this.")] = None,
+    plot: Annotated[Path | None, Option(help="The picture. [default: a .png beside the store]")] = None,
+    workers: Workers = None,
+    device: Device = "auto",
+    address: Address = None,
+) -> None:
+    """Measure a model against a reference on the same members."""
+    from shoal.display import progress_bars, show_validation
+    from shoal.ensemble.pictures import check_picture, draw_validation, save
+    from shoal.ensemble.validation import check_error
+
+    if plot:
+        check_picture(plot)
+    with progress_bars() as progress:
+        results = shoal.validate(
+            model,
+            against,
+            out,
+            members=members,
+            study=study,
+            ranks=ranks,
+            settings=_settings(settings),
+            workers=workers,
+            device=device,
+            address=address,
+            progress=progress,
+        )
+    show_validation(results)
+    beside = Path(Path(out).name if "://" in out else out).expanduser().resolve()
+    plot = plot or beside.with_name(f"{beside.stem}-{str(results.name).removeprefix('validation_')}.png")
+    save(draw_validation(results), plot)
+    print(f"Store: {out}\nPicture: {plot}")
+    check_error(results, max_error)
+
+
+@app.command()
+def report(store: Finished, out: Annotated[Path, Option(help="The .html page.")]) -> None:
+    """Write a study as one self-contained page."""
+    shoal.report(store, out)
+    print(f"Report: {out}")
+
+
+@app.command()
+def rank(
+    store: Finished,
+    out: Annotated[Path, Option(help="The .csv file.")],
+    by: Annotated[str | None, Option(help="A column, such as d_star_q0.95. [default: the first mean]")] = None,
+    descending: Annotated[bool, Option("--descending", help="Put the highest first.")] = False,
+) -> None:
+    """Write a study's quantities as a table, with its designs ranked."""
+    from shoal.ensemble.export import write_ranking
+
+    write_ranking(shoal.rank(store, by, descending=descending), out)
+    print(f"Table: {out}")
 
 
 @app.command()
@@ -87,13 +162,13 @@ def demo(out: Annotated[Path, Option(help="The folder for its store and picture.
     from shoal.ensemble.workers import cores
 
     study = Path(str(files("shoal") / "demo" / "study.yaml"))
-    run(study, out / "demo.zarr", workers=min(cores(), 8), device="cpu", plot=out / "demo.png")
+    run(study, str(out / "demo.zarr"), workers=min(cores(), 8), device="cpu", plot=out / "demo.png")
 
 
 @app.command()
 def train(
     recipe: Annotated[Path, Argument(help="A YAML recipe.")],
-    out: Annotated[Path, Option(help="The model folder. The same command resumes it.")],
+    out: Annotated[str, Option(help="The model folder. The same command resumes it.")],
     workers: Workers = None,
     device: Device = "auto",
     address: Address = None,
@@ -108,30 +183,31 @@ def train(
 
 @app.command()
 def explain(
-    model: Annotated[str, Argument(help="An fno or a resnet, by name or folder.")],
+    model: Annotated[str, Argument(help="An fno, a resnet or a scinet, by name or folder.")],
     out: Annotated[Path, Option(help="The picture: .png, .pdf or .svg.")] = Path("explanation.png"),
     inputs: Annotated[Path | None, Option("--input", help="One initial state. [default: a random one]")] = None,
     point: Annotated[tuple[float, float], Option(metavar="X Y", help="Where the prediction is made.")] = (0.5, 0.5),
     component: Annotated[str, Option(help="What is predicted there.")] = "u",
 ) -> None:
-    """Show what a prediction at one point rests on."""
+    """Show what a prediction at one point rests on, or a SciNet's latent plane."""
     from shoal.display import show_explanation
     from shoal.ensemble.explanation import draw_explanation
-    from shoal.ensemble.inputs import read_arrays
-    from shoal.ensemble.pictures import check_picture
+    from shoal.ensemble.pictures import check_picture, save
 
     check_picture(out)
-    explanation = shoal.explain(model, read_arrays(inputs) if inputs else None, point=point, component=component)
+    explanation = shoal.explain(model, inputs and shoal.load(model).read(inputs), point=point, component=component)
     show_explanation(explanation)
-    draw_explanation(explanation, out)
+    save(draw_explanation(explanation), out)
     print(f"Picture: {out}")
 
 
-def _setting(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise ShoalError(f"--set {text} has no value: write KEY=VALUE, such as viscosity=0.01")
-    return key.strip(), value.strip()
+app.add_typer(service)
+
+
+def _settings(texts: list[str] | None) -> dict[str, Any]:
+    from shoal.ensemble.documents import parse_setting
+
+    return dict(map(parse_setting, texts or ()))
 
 
 def main() -> None:

@@ -1,25 +1,24 @@
 """What the command line shows: progress and tables."""
 
-import itertools
 import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import cast
 
+import pandas as pd
 import rich.progress as bars
 import xarray as xr
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from shoal.emulators.emulator import Emulator
-from shoal.ensemble import catalogue
-from shoal.ensemble.explanation import around_the_point
-from shoal.ensemble.pictures import some_times
+from shoal.ensemble import catalogue, summary
+from shoal.physics.model import Model
 from shoal.physics.progress import Progress, Report
 
 _SECONDS_BETWEEN_LOG_LINES = 5.0
-_MOST_TIMES_SHOWN = 5
+_MOST_TIMES_SHOWN, _MOST_DESIGNS_SHOWN = 5, 10
 
 
 @contextmanager
@@ -33,6 +32,9 @@ def progress_bars() -> Iterator[Report]:
 
     def report(progress: Progress) -> None:
         nonlocal logged
+        if progress.note:
+            console.print(progress.note, highlight=False, soft_wrap=True)
+            return
         figures = "  ".join(f"{name} {value:,.6g}" for name, value in progress.figures.items() if value)
         if console.is_terminal:
             display.start()
@@ -54,39 +56,69 @@ def show_models(names: Sequence[str] = ()) -> None:
     table = Table("model", "method", "error", "covers", box=box.SIMPLE_HEAD)
     table.columns[0].no_wrap = True
     for name in names or catalogue.names():
-        model = catalogue.load_model(name, {})
-        table.add_row(name, model.method, f"{model.card.error:.2g}" if isinstance(model, Emulator) else "", model.scope)
+        model = cast(Model, catalogue.load_model(name, {}))
+        table.add_row(
+            name, model.method, f"{model.card.error:.2g}" if isinstance(model, catalogue.EMULATORS) else "", model.scope
+        )
     Console(markup=False).print(table)
 
 
 def show_statistics(tree: xr.DataTree) -> None:
-    """Each quantity at a few of the times."""
-    statistics = tree["statistics"].to_dataset()
-    facts = statistics.attrs
-    levels = sorted(set(tree.attrs["study"]["quantiles"]))
-    header = ["quantity", "t", "mean", "±", "std", *(f"q{level:g}" for level in levels)]
-    table, odds = Table(*header, box=box.SIMPLE_HEAD), []
-    quantities = sorted(str(name) for name, v in tree["members"].data_vars.items() if v.dims == ("member", "time"))
-    for name, index in itertools.product(quantities, some_times(statistics, _MOST_TIMES_SHOWN)):
-        row = statistics.isel(time=index)
-        mean, when = row[f"{name}_mean"].item(), f"{row['time'].item():g}"
-        spreads = (row[f"{name}_mean_high"].item() - mean, row[f"{name}_std"].item())
-        quantiles = [row[f"{name}_quantile"].sel(quantile=level).item() for level in levels]
-        table.add_row(name, when, f"{mean:.5g}", *(f"{s:.2g}" for s in spreads), *(f"{q:.4g}" for q in quantiles))
-        for place, threshold in enumerate(row[f"{name}_threshold"].values if f"{name}_exceedance" in row else ()):
-            best, low, high = (row[f"{name}_exceedance{end}"].values[place] for end in ("", "_low", "_high"))
-            odds.append(f"P({name} > {threshold:g}) at t = {when}: {best:.3g} ({low:.3g} to {high:.3g})")
-    console = Console(markup=False, highlight=False, soft_wrap=True)
-    console.print(f"{facts['members']:,} members of {tree.attrs['study']['model']}")
-    console.print(table, *odds, sep="\n")
-    console.print(f"Intervals are at {100 * facts['confidence']:g}% and cover {facts['intervals_cover']}.")
-    if facts["members_rerouted"]:
-        console.print(f"The solver answered {facts['members_rerouted']:,} members that the emulator does not cover.")
-    if facts["members_failed"]:
-        console.print(f"{facts['members_failed']:,} more members failed, and are left out.")
+    statistics, console = tree["statistics"].to_dataset(), Console(markup=False, highlight=False, soft_wrap=True)
+    shown, odds = summary.readable(tree, _MOST_TIMES_SHOWN, _MOST_DESIGNS_SHOWN)
+    console.print(f"{statistics.attrs['members']:,} members of {tree.attrs['study']['model']}")
+    console.print(_table(shown))
+    for row in odds.to_dict("records"):
+        where = "".join(f" {word} {row[key]}" for key, word in (("design", "for"), ("t", "at t =")) if row.get(key))
+        console.print(f"P({row['event']}){where}: {row['probability']} ({row['interval']})")
+    if statistics.sizes.get("design", 0) > _MOST_DESIGNS_SHOWN:
+        console.print(f"These are the {_MOST_DESIGNS_SHOWN} designs of the lowest mean; `shoal rank` lists all.")
+    if "input" in statistics.dims:
+        console.print(_table(summary.sobol_table(statistics)))
+    console.print(*summary.remarks(tree), sep="\n")
+
+
+def show_validation(results: xr.DataTree) -> None:
+    facts, console = results.attrs, Console(markup=False, highlight=False, soft_wrap=True)
+    console.print(f"{facts['model']} against {facts['against']} on {results.sizes['member']:,} members")
+    if "time" in results["rmse"].dims:
+        over_time = results.to_dataset()[["rmse", "relative_error", "r_squared"]].mean("member")
+        rows = over_time.isel(time=summary.some_times(over_time, 10)).to_dataframe().reset_index()
+        console.print(_table(rows.set_axis(["t", "RMSE", "relative error", "R²"], axis=1).map("{:.5g}".format)))
+    else:
+        console.print(f"RMSE: {results['rmse'].item():.3g}")
+    for label, name, digits in (("Relative error", "relative_error", 3), ("R²", "r_squared", 6)):
+        mean, variance, worst, member = (
+            results[f"{name}_{k}"].item() for k in ("mean", "variance", "worst", "worst_member")
+        )
+        console.print(
+            f"{label}: mean {mean:.{digits}g}, variance {variance:.2g}, worst {worst:.{digits}g} (member {member})"
+        )
+    ranks = f" on {facts['reference_cpus']} ranks" * (facts["reference_cpus"] > 1)
+    console.print(f"Time per member: {facts['model_seconds']:.3g} s, against {facts['reference_seconds']:.3g} s{ranks}")
+    if facts["beyond"] or facts["outside"]:
+        console.print(f"Measured out of range: {facts['beyond'] or format(facts['outside'], ',') + ' members'}")
+    if facts["model_failed"]:
+        console.print(f"{facts['model']} failed on {facts['model_failed']:,} members, whose error is infinite.")
+    if facts["reference_failed"]:
+        console.print(f"{facts['against']} failed on {facts['reference_failed']:,} more members, which are left out.")
+
+
+def _table(cells: pd.DataFrame) -> Table:
+    table = Table(*cells.columns, box=box.SIMPLE_HEAD)
+    for row in cells.itertuples(index=False):
+        table.add_row(*row)
+    return table
 
 
 def show_explanation(explanation: xr.Dataset) -> None:
+    if "latent" in explanation:
+        for held_out, rows in explanation[["predicted", "true"]].groupby(explanation["held_out"]):
+            error = ((rows["predicted"] - rows["true"]) ** 2).mean().item() ** 0.5
+            print(f"RMSE on {rows.sizes['row']:,} rows {'held out' if held_out else 'trained on'}: {error:.3g}")
+        return
+    from shoal.ensemble.explanation import around_the_point
+
     near, sums = around_the_point(explanation, 2), explanation["attribution"].sum(["lag", "component", "x", "y"])
     for title, name in (("Effective stencil", "stencil"), (f"Scheme ({near.attrs['scheme']})", "scheme_stencil")):
         print(f"{title}, with x downwards:")

@@ -4,7 +4,7 @@ import torch
 from harness import TIMES, fresh_states, seconds
 
 import shoal
-from shoal.emulators.network import arithmetic, settings_of
+from shoal.emulators.network import arithmetic, setting_tensors
 from shoal.ensemble.catalogue import shipped
 
 print(torch.cuda.get_device_name())
@@ -15,7 +15,7 @@ for name in (name for name in shipped() if name.startswith("burgers/")):
     network = model.design.build(model.problem)
     network.load_weights(model.weights)
     network.cuda().eval()
-    states, settings = torch.from_numpy(initial).cuda(), settings_of([model.problem] * count, ["viscosity"], "cuda")
+    states, settings = torch.from_numpy(initial).cuda(), setting_tensors([model.problem] * count, ["viscosity"], "cuda")
 
     @torch.inference_mode()
     @arithmetic("cuda")

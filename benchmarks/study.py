@@ -16,7 +16,13 @@ WORKERS = 2
 def run(pool, members, **study):
     with tempfile.TemporaryDirectory(dir=".") as folder:
         began = time.perf_counter()
-        study = {"model": "burgers/stencil", "members": members, "seed": SEED, "keep": "quantities"} | study
+        study = {
+            "model": "burgers/stencil",
+            "members": members,
+            "seed": SEED,
+            "keep": "quantities",
+            "correct_with": "none",
+        } | study
         shoal.run(study, Path(folder, "study.zarr"), workers=pool)
         return time.perf_counter() - began
 

@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import ray
-from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
+from ray.exceptions import OutOfMemoryError, RayActorError, RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from shoal.cluster.connection import capacity, connect
+from shoal.cluster.connection import capacity, check_room, connect, restore_home
 from shoal.emulators.devices import DeviceChoice, resolve_device
 from shoal.ensemble.workers import Item, Result, results
 from shoal.physics.errors import ShoalError
@@ -22,6 +23,7 @@ _ATTEMPTS = 4
 
 class EnsembleActor:
     def __init__(self, device: DeviceChoice) -> None:
+        restore_home()
         self._device = device
         self._reference: Any = None
 
@@ -39,11 +41,15 @@ class EnsembleActor:
 
 
 class ActorPool(ThreadPoolExecutor):
-    """Each thread waits on one call to whichever actor is free. An actor joins when it has started."""
+    """Each thread waits on one call to whichever actor is free. An actor joins when it has started.
 
-    def __init__(self, count: int, gpus_each: float, device: DeviceChoice) -> None:
-        super().__init__(count)
-        self._template: Any = ray.remote(num_cpus=1, num_gpus=gpus_each)(EnsembleActor)
+    There are `count` actors of `cpus` each. For tasks of another size they give way to as many as fit in their place.
+    """
+
+    def __init__(self, count: int, cpus: int, gpus_each: float, device: DeviceChoice) -> None:
+        super().__init__(count * cpus)
+        self._room, self._cpus, self._gpus_each = count * cpus, cpus, gpus_each
+        self._template: Any = ray.remote(EnsembleActor)
         self._device: DeviceChoice = device if gpus_each else "cpu"
         self._actors: set[Any] = set()
         self._free: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -56,14 +62,49 @@ class ActorPool(ThreadPoolExecutor):
     def executor(self) -> "ActorPool":
         return self
 
+    @property
+    def size(self) -> int:
+        return len(self._actors)
+
+    def on_each_node(self, task: Callable[[], Result]) -> dict[str, Result]:
+        """A node that is lost meanwhile is passed over. The driver's own node is not asked."""
+        here, call, found = ray.get_runtime_context().get_node_id(), ray.remote(num_cpus=0)(lambda: task()), {}
+        nodes = [
+            node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU") and node["NodeID"] != here
+        ]
+        calls = [
+            call.options(scheduling_strategy=NodeAffinitySchedulingStrategy(n["NodeID"], False)).remote() for n in nodes
+        ]
+        for node, answer in zip(nodes, calls, strict=True):
+            try:
+                found[f"{node['NodeManagerHostname']} ({node['NodeID'][:8]})"] = ray.get(answer)
+            except RayTaskError as error:
+                raise ShoalError(
+                    f"Shoal does not run on {node['NodeManagerHostname']} ({error.cause!r:.150}): install it"
+                ) from None
+            except RayError:
+                continue
+        return found
+
     def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Future[Any]:  # type: ignore[override]
         return super().submit(self._call, "call", function, *arguments)
 
     def map(  # type: ignore[override]
-        self, task: Callable[[Item, Device], Result], items: Iterable[Item]
+        self, task: Callable[[Item, Device], Result], items: Iterable[Item], cpus: int = 1
     ) -> Generator[Result, None, None]:
+        if cpus != self._cpus:
+            self._resize(cpus)
         shared, submit = [ray.put(task)], super().submit
         return results([submit(self._call, "apply", shared, item) for item in items])
+
+    def _resize(self, cpus: int) -> None:
+        check_room(cpus)
+        with self._hiring:
+            for actor in self._actors:
+                ray.kill(actor)
+            self._actors, self._cpus, self._free = set(), cpus, queue.SimpleQueue()
+        for _ in range(max(1, self._room // cpus)):
+            self._hire()
 
     def close(self) -> None:
         with self._hiring:
@@ -77,9 +118,9 @@ class ActorPool(ThreadPoolExecutor):
         with self._hiring:
             self._actors.discard(replacing)
             if not self._closed:
-                actor = self._template.remote(self._device)
+                actor = self._template.options(num_cpus=self._cpus, num_gpus=self._gpus_each).remote(self._device)
                 self._actors.add(actor)
-                actor.ready.remote().future().add_done_callback(lambda _: self._free.put(actor))
+                actor.ready.remote().future().add_done_callback(lambda _, free=self._free: free.put(actor))
 
     def _call(self, method: str, *arguments: Any) -> Any:
         for _ in range(_ATTEMPTS):
@@ -103,12 +144,13 @@ class ActorPool(ThreadPoolExecutor):
 
 
 @contextmanager
-def actor_pool(workers: int | None, device: DeviceChoice, address: str | None) -> Iterator[ActorPool]:
-    """By default one actor per GPU, or else one per CPU. More actors than GPUs share them."""
-    with connect(address, workers, device):
+def actor_pool(workers: int | None, cpus_each: int, device: DeviceChoice, address: str | None) -> Iterator[ActorPool]:
+    """By default one actor per GPU, or else as many as the CPUs hold. More actors than GPUs share them."""
+    with connect(address, (workers or 1) * cpus_each, device):
+        check_room(cpus_each)
         cpus, gpus = capacity(device)
-        count = workers or gpus or max(cpus, 1)
-        pool = ActorPool(count, 1 / math.ceil(count / gpus) if gpus else 0, device)
+        count = workers or gpus or max(cpus // cpus_each, 1)
+        pool = ActorPool(count, cpus_each, 1 / math.ceil(count / gpus) if gpus else 0, device)
         try:
             yield pool
         finally:

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import ray
@@ -29,6 +30,7 @@ _PRIVATE = {
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
 }
+_HOME = "SHOAL_USER_HOME"
 # Only tasks' descriptions and statistics travel through Ray. Fields go straight to the store.
 _OBJECT_STORE_BYTES = 512 * 2**20
 
@@ -44,7 +46,7 @@ def connect(address: str | None, workers: int | None, device: DeviceChoice) -> I
             yield
     else:
         try:
-            ray.init(address, logging_level=logging.ERROR)
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, ValueError, RuntimeError, ray.exceptions.AuthenticationError) as error:
             cause = str(error).splitlines()[0]
             raise ShoalError(f"cannot join Ray at {address} ({cause:.150}): check --address") from None
@@ -55,11 +57,11 @@ def connect(address: str | None, workers: int | None, device: DeviceChoice) -> I
 
 
 @contextmanager
-def embedded(cpus: int, gpus: int | None) -> Iterator[None]:
-    """A one-node cluster that listens on loopback, contacts nothing, and ends with the block."""
+def embedded(cpus: int, gpus: int | None, token: str | None = None, **options: Any) -> Iterator[None]:
+    """A one-node cluster that listens on loopback, contacts nothing, and ends with the block. `options` are Ray's."""
     tokens = AuthenticationTokenLoader.instance()
     with ExitStack() as stack:
-        stack.enter_context(_environment(_PRIVATE | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}))
+        stack.enter_context(_environment(_PRIVATE | {"RAY_AUTH_TOKEN": token or secrets.token_hex(32)}))
         # Ray read the first of those variables when it was imported.
         stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         # Without this file in its home, Ray's head asks cloud metadata services where it is running.
@@ -67,6 +69,7 @@ def embedded(cpus: int, gpus: int | None) -> Iterator[None]:
         (home / "ray_bootstrap_config.yaml").write_text("{}")
         moved = {
             "HOME": str(home),
+            _HOME: str(Path.home()),
             "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
             "PYTHONUSERBASE": site.getuserbase(),
         }
@@ -82,11 +85,18 @@ def embedded(cpus: int, gpus: int | None) -> Iterator[None]:
                 num_cpus=cpus,
                 num_gpus=gpus,
                 object_store_memory=_OBJECT_STORE_BYTES,
-                include_dashboard=False,
                 logging_level=logging.ERROR,
                 log_to_driver=False,
+                include_dashboard=options.pop("include_dashboard", False),
+                **options,
             )
         yield
+
+
+def restore_home() -> None:
+    """Workers and jobs of an embedded Ray inherit its false home, but need the user's, for credentials."""
+    if _HOME in os.environ:
+        os.environ["HOME"] = os.environ[_HOME]
 
 
 @contextmanager
@@ -110,3 +120,12 @@ def capacity(device: DeviceChoice) -> tuple[int, int]:
     if device == "cuda" and not gpus:
         raise ShoalError("device is cuda, but the Ray cluster has no GPU: add one, or use --device cpu")
     return int(resources.get("CPU", 0)), gpus
+
+
+def check_room(cpus: int) -> None:
+    """An empty cluster is let be, as it may be about to grow."""
+    most = max((node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]), default=0)
+    if 0 < most < cpus:
+        raise ShoalError(
+            f"a solve needs {cpus} CPUs, and the largest node has {most:g}: lower ranks, or set a launcher"
+        )

@@ -1,12 +1,14 @@
 """Deciding where work runs. Ray is imported only once it is needed."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from shoal.emulators.course import Course
 from shoal.emulators.devices import DeviceChoice, narrow_choice, resolve_device
 from shoal.ensemble.workers import Threads, Workers, cores
 from shoal.physics.errors import ShoalError
+from shoal.physics.model import Needs
 from shoal.physics.progress import Report
 
 # Below this many seconds of work on a core, this process finishes before Ray would have started.
@@ -21,18 +23,32 @@ def check_workers(workers: int | None, address: str | None) -> None:
         raise ShoalError("workers is 0, which runs without Ray, but an address is given: drop one of them")
 
 
+@contextmanager
+def monitored(report: Report, address: str | None, workers: int | Workers | None) -> Iterator[Report]:
+    """On a cluster that is joined by its address, progress also feeds that cluster's metrics."""
+    if address is None or not (workers is None or isinstance(workers, int)):
+        yield report
+        return
+    check_workers(workers, address)
+    from shoal.cluster.connection import connect
+    from shoal.cluster.exporter import exported
+
+    with connect(address, None, "auto"), exported(report) as both:
+        yield both
+
+
 def hire(
-    seconds: float, *, uses_gpu: bool, workers: int | Workers | None, device: DeviceChoice, address: str | None
+    seconds: float, needs: Needs, *, workers: int | Workers | None, device: DeviceChoice, address: str | None
 ) -> AbstractContextManager[Workers]:
     """Workers for about `seconds` of work on a core."""
     if workers is not None and not isinstance(workers, int):
         return nullcontext(workers)
     check_workers(workers, address)
     if workers == 0 or (workers is None and address is None and seconds < _WORTH_RAY):
-        return Threads(resolve_device(narrow_choice(device, uses_gpu, seconds)))
+        return Threads(resolve_device(narrow_choice(device, needs.gpu, seconds)))
     from shoal.cluster.actors import actor_pool
 
-    return actor_pool(workers, narrow_choice(device, uses_gpu), address)
+    return actor_pool(workers, needs.cpus, narrow_choice(device, needs.gpu), address)
 
 
 def start_training(

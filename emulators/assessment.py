@@ -7,14 +7,15 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from shoal.emulators.course import Case, Cases, Course, Purpose, Synchronizing
+from shoal.emulators.course import Case, Course, Synchronizing
 from shoal.emulators.designs import load_design
-from shoal.emulators.folder import Card, Range
-from shoal.emulators.network import Network, settings_of
+from shoal.emulators.folder import Card, Range, Residuals, reduce_errors
+from shoal.emulators.network import Network, setting_tensors
+from shoal.emulators.residual_check import probe_times, run_checked
 from shoal.emulators.teacher_loss import relative_errors
 from shoal.emulators.team import Team
 from shoal.physics.measures import describe, relative_error
-from shoal.physics.problem import Arrays
+from shoal.physics.problem import Arrays, settings_of
 from shoal.physics.progress import Progress, Report
 
 # The range reaches this far past the extremes that were measured, so that their like is not refused.
@@ -37,7 +38,7 @@ class Validation:
         cases = [course.validation[index] for index in team.share(course.validation_members)]
         solved = course.solve(cases, [0.0, *self._times], team.threads)
         self._true = torch.from_numpy(np.stack(solved)).to(team.device)
-        self._settings = settings_of([c.problem for c in cases], load_design(course.network).inputs, team.device)
+        self._settings = setting_tensors([c.problem for c in cases], load_design(course.network).inputs, team.device)
 
     @torch.no_grad()
     def error(self, network: Network) -> float:
@@ -46,28 +47,35 @@ class Validation:
         return self._team.add_up(errors.mean(dim=1).sum()).item() / self._course.validation_members
 
 
-def assess(course: Course, weights: Arrays, team: Team, report: Report) -> Card:
+def assess(course: Course, weights: Arrays, team: Team, report: Report) -> tuple[Card, Residuals]:
     """Measure the weights through the engine that will serve them. What was measured becomes their range."""
     problem, design = course.problem, load_design(course.network)
     times, members = _tenths(course.until, course.step), course.covered_members
-    own = Cases([(problem, problem.default_inputs()["initial"])], {}, course.seed, Purpose.ERROR)
-    engines = {}
+    probes, physics = probe_times(design, course.step, course.until), [0.0]
+    engines, reduced = {}, {name: list[np.ndarray]() for name in problem.outputs}
 
-    def errors_of(cases: Sequence[Case]) -> list[float]:
+    def errors_of(cases: Sequence[Case], record: bool = False) -> list[float]:
         errors = []
         for case, true in zip(cases, course.solve(cases, times, team.threads), strict=True):
             if case.problem not in engines:
                 engines[case.problem] = design.engine(problem, case.problem, course.step, weights, team.device)
-            predicted = engines[case.problem](case.initial[np.newaxis], times)[0]
+            (predicted,), residual = run_checked(
+                engines[case.problem], case.problem, case.initial[np.newaxis], times, probes
+            )
+            physics.append(residual.item())
             errors.append(relative_error(predicted, true).mean())
+            if record:
+                ours, theirs = (problem.observe(frames[np.newaxis]) for frames in (predicted, true))
+                for name, rows in reduced.items():
+                    rows.append(reduce_errors(ours[name] - theirs[name], timed=True))
         return errors
 
     own_errors, range_errors, measures = [], [], []
     for start in range(0, members, _CASES_AT_ONCE):
         indices = range(start, min(start + _CASES_AT_ONCE, members))
-        usual = [own[index] for index in indices]
+        usual = [course.usual[index] for index in indices]
         covered = _restarted(course, [course.covered[index] for index in indices], start, team)
-        own_errors += errors_of(usual)
+        own_errors += errors_of(usual, record=True)
         range_errors += errors_of(covered)
         measures += [describe(case.initial[np.newaxis], problem.grid) for case in covered]
         report(Progress("measuring", indices.stop, members))
@@ -81,7 +89,9 @@ def assess(course: Course, weights: Arrays, team: Team, report: Report) -> Card:
     figures = (_rounded(figure) for figure in (usual_errors.mean(), all_errors.mean(), all_errors.max()))
     network = {"kind": course.network["kind"], **dataclasses.asdict(design)}
     scheme = course.loss.scheme if isinstance(course.loss, Synchronizing) else None
-    return Card(problem.name, dataclasses.asdict(problem), network, course.step, scheme, covers, *figures)
+    card = Card(problem.name, settings_of(problem), network, course.step, scheme, covers, *figures)
+    residuals = Residuals.of({name: np.concatenate(rows) for name, rows in reduced.items()}, times)
+    return card, dataclasses.replace(residuals, physics=_rounded((1 + _MARGIN) * max(filter(math.isfinite, physics))))
 
 
 def envelope(measures: Sequence[Arrays], ignored: Sequence[str]) -> dict[str, tuple[float, float]]:

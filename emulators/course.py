@@ -110,6 +110,8 @@ class Course:
     states: int | None
     validation: Cases
     validation_members: int
+    # The cases on which the error on the card is measured.
+    usual: Cases
     # What the finished weights are measured on, and so what they will accept.
     covered: Cases
     covered_members: int

@@ -49,4 +49,4 @@ def narrow_choice(choice: DeviceChoice, uses_gpu: bool, seconds: float = math.in
 
 
 def choose_device(choice: DeviceChoice, model: Model, seconds: float) -> Device:
-    return resolve_device(narrow_choice(choice, model.uses_gpu, seconds))
+    return resolve_device(narrow_choice(choice, model.needs.gpu, seconds))

@@ -1,35 +1,39 @@
 """Trained weights as a `Model`."""
 
-import hashlib
-import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from shoal.emulators.designs import Design, Engine, load_design
-from shoal.emulators.folder import Card
-from shoal.physics.errors import ShoalError
+from shoal.emulators.folder import Card, Residuals, model_hash
+from shoal.emulators.residual_check import probe_times, run_checked
+from shoal.physics.errors import OutOfRange, ShoalError
 from shoal.physics.measures import describe
-from shoal.physics.model import Device, answer
-from shoal.physics.problem import Arrays, FieldProblem
+from shoal.physics.model import Device, Needs, answer
+from shoal.physics.problem import Arrays, FieldProblem, Variable, settings_of
 from shoal.physics.rollout import SAME_TIME
 
 
 @dataclass(frozen=True, eq=False)
 class Emulator:
-    """`problem` is the one to be solved, and `trained` the one that the weights were fitted to."""
+    """`problem` is the one to be solved, and `trained` the one that the weights were fitted to.
+
+    If `checked`, a member fails whose physics residual is larger than any that the weights were measured with.
+    """
 
     name: str
     problem: FieldProblem
     trained: FieldProblem
     card: Card
     weights: Arrays
+    residuals: Residuals
+    checked: bool = False
     _engines: dict[Device, Engine] = field(default_factory=dict, init=False)
 
-    uses_gpu: ClassVar[bool] = True
+    needs: ClassVar[Needs] = Needs(gpu=True)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_engines": {}}
@@ -40,10 +44,7 @@ class Emulator:
 
     @cached_property
     def fingerprint(self) -> str:
-        digest = hashlib.sha256(json.dumps(asdict(self.card), sort_keys=True).encode())
-        for name in sorted(self.weights):
-            digest.update(self.weights[name].tobytes())
-        return f"sha256:{digest.hexdigest()}"
+        return model_hash(self.card, self.weights)
 
     @property
     def method(self) -> str:
@@ -57,21 +58,30 @@ class Emulator:
         spans = (f"{name} {_span(*limits)}" for name, limits in (covered.settings | covered.states).items())
         return ", ".join([f"t ≤ {covered.until:g}{steps}", *spans])
 
+    def outputs(self, times: Sequence[float]) -> Mapping[str, Variable]:
+        return self.problem.outputs
+
     def cost(self, times: Sequence[float]) -> float:
         return self.design.cost(self.problem, self.card.step, max(times[-1], self.card.step))
 
     def check(self, times: Sequence[float]) -> None:
+        """What the weights cannot do at all is refused first, and then what is merely out of range."""
         instead = f"or use {self.problem.name}/solver"
-        covered, step = self.card.range, self.card.step
-        for name, trained in asdict(self.trained).items():
-            value, (low, high) = getattr(self.problem, name), covered.settings.get(name, (trained, trained))
-            if not low <= value <= high:
-                raise ShoalError(f"{self.name} covers {name} {_span(low, high)}, not {value}: change it, {instead}")
-        if times[-1] > covered.until + SAME_TIME:
-            raise ShoalError(f"{self.name} covers t ≤ {covered.until:g}, not {times[-1]:g}: ask for less, {instead}")
+        covered, step, problem = self.card.range, self.card.step, self.problem
+        beyond = []
+        for name, trained in settings_of(self.trained).items():
+            value, (low, high) = getattr(problem, name), covered.settings.get(name, (trained, trained))
+            if value != trained and not (isinstance(value, int | float) and low <= value <= high):
+                beyond.append(f"{self.name} covers {name} {_span(low, high)}, not {value}: change it, {instead}")
+                if name not in problem.uncertain and not (name == "grid" and value > high and problem.periodic):
+                    raise ShoalError(beyond[-1])
+        if times and times[-1] > covered.until + SAME_TIME:
+            beyond.append(f"{self.name} covers t ≤ {covered.until:g}, not {times[-1]:g}: ask for less, {instead}")
         for time in () if self.design.any_step else times:
             if abs(time - step * round(time / step)) > SAME_TIME:
                 raise ShoalError(f"{self.name} steps by {step:g}, past t = {time:g}: ask for multiples, {instead}")
+        if beyond:
+            raise OutOfRange(beyond[0])
 
     def objections(self, inputs: Arrays) -> dict[int, str]:
         measures = describe(inputs["initial"], self.trained.grid)
@@ -85,8 +95,13 @@ class Emulator:
     def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
         if device not in self._engines:
             self._engines[device] = self.design.engine(self.trained, self.problem, self.card.step, self.weights, device)
-        return answer(self.problem, self._engines[device](inputs["initial"], times))
+        if not self.checked or self.residuals.physics is None:
+            return answer(self.problem, self._engines[device](inputs["initial"], times))
+        probes = probe_times(self.design, self.card.step, self.card.range.until)
+        frames, residuals = run_checked(self._engines[device], self.problem, inputs["initial"], times, probes)
+        frames[~(residuals <= self.residuals.physics)] = np.nan
+        return answer(self.problem, frames)
 
 
 def _span(low: Any, high: Any) -> str:
-    return " to ".join(dict.fromkeys(end if isinstance(end, str) else f"{end:g}" for end in (low, high)))
+    return " to ".join(dict.fromkeys(f"{end:g}" if isinstance(end, float) else str(end) for end in (low, high)))

@@ -50,7 +50,7 @@ class Network(nn.Module):
             raise ShoalError("the weights do not fit the network on the card: copy the folder again") from None
 
 
-def settings_of(problems: Sequence[FieldProblem], names: Sequence[str], device: Device) -> Settings:
+def setting_tensors(problems: Sequence[FieldProblem], names: Sequence[str], device: Device) -> Settings:
     return {name: torch.tensor([getattr(problem, name) for problem in problems], device=device) for name in names}
 
 
@@ -82,7 +82,7 @@ def torch_engine(
     @arithmetic(device)
     def run(initial: np.ndarray, times: Sequence[float]) -> np.ndarray:
         states = torch.from_numpy(initial).to(device)
-        settings = settings_of([problem] * len(states), design.inputs, device)
+        settings = setting_tensors([problem] * len(states), design.inputs, device)
         frames = torch.stack(list(network.frames(states, times, step, settings)), dim=1)
         if device == "cpu":
             return frames.numpy()

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from shoal.emulators.course import Course, Synchronizing
 from shoal.emulators.designs import load_design
-from shoal.emulators.network import Network, settings_of
+from shoal.emulators.network import Network, setting_tensors
 from shoal.emulators.team import Team
 
 # A carried state this many times larger than any initial one has blown up, and starts afresh.
@@ -24,7 +24,7 @@ class ResidualLoss:
         # Steps since t = 0, and the largest magnitude at t = 0.
         self._ages = torch.full(shape[:1], float(course.horizon_steps))
         self._peaks = torch.zeros(shape[:1])
-        self._inputs = settings_of([course.problem] * shape[0], load_design(course.network).inputs, team.device)
+        self._inputs = setting_tensors([course.problem] * shape[0], load_design(course.network).inputs, team.device)
 
     def __call__(self, network: Network, step: int, unroll: int, random: np.random.Generator) -> Tensor:
         """The sum over this worker's places of the mean penalty along an unroll."""

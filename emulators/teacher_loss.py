@@ -8,7 +8,7 @@ from torch import Tensor
 
 from shoal.emulators.course import Course, Teaching
 from shoal.emulators.designs import load_design
-from shoal.emulators.network import Network, settings_of
+from shoal.emulators.network import Network, setting_tensors
 from shoal.emulators.team import Team
 
 
@@ -61,7 +61,7 @@ class TeacherLoss:
                 cases = [course.training[index] for index in wanted]
                 self._frames[slot] = torch.from_numpy(np.stack(course.solve(cases, self._times, self._team.threads)))
                 problems = [case.problem for case in cases]
-                for name, values in settings_of(problems, list(self._settings), self._team.device).items():
+                for name, values in setting_tensors(problems, list(self._settings), self._team.device).items():
                     self._settings[name][slot] = values
                 self._held[slot] = wanted
 

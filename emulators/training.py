@@ -4,24 +4,23 @@ import io
 import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from shoal.emulators.assessment import Validation, assess
-from shoal.emulators.course import Course, Purpose, Schedule, Teaching, generator
-from shoal.emulators.curves import draw_curves, write_curves
+from shoal.emulators.course import Course, Purpose, Teaching, generator
+from shoal.emulators.curves import Curves, draw_curves, write_curves
 from shoal.emulators.designs import load_design
-from shoal.emulators.folder import DIVERGED, write_atomically, write_folder
-from shoal.emulators.network import Network, arithmetic
+from shoal.emulators.folder import CHECKPOINT, DIVERGED, write_atomically, write_folder
+from shoal.emulators.network import arithmetic
 from shoal.emulators.residual_loss import ResidualLoss
 from shoal.emulators.teacher_loss import TeacherLoss
 from shoal.emulators.team import Team
 from shoal.physics.errors import ShoalError
 from shoal.physics.progress import Progress, Report
-
-CHECKPOINT = "checkpoint.pt"
 
 # A gradient is clipped to this multiple of the recent norm: one unstable unroll must not undo the rest.
 _CLIP = 2.0
@@ -52,7 +51,7 @@ class Trainer:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(course.seed)
             self.network = load_design(course.network).build(course.problem).to(team.device)
-        self.optimizer = _optimizer(self.network, course.schedule)
+        self.optimizer = make_optimizer(self.network, course.schedule.optimizer, course.schedule.weight_decay)
         self.loss = (
             TeacherLoss(course, course.loss, team)
             if isinstance(course.loss, Teaching)
@@ -79,7 +78,8 @@ class Trainer:
             if record.best_weights:
                 self.network.load_state_dict(record.best_weights)
                 weights = self.network.weights()
-                write_folder(self.folder, assess(self.course, weights, self.team, report), weights)
+                card, residuals = assess(self.course, weights, self.team, report)
+                write_folder(self.folder, card, weights, residuals)
             if diverged:
                 write_atomically(self.folder / DIVERGED, divergence.encode())
         if diverged:
@@ -96,7 +96,7 @@ class Trainer:
                 self._checkpoint(float(np.mean(finite or math.nan)), validation.error(self.network))
                 losses.clear()
             figures = dict(zip(("loss", "validation"), record.curves[-1][1:], strict=True)) if record.curves else {}
-            report(Progress("training", record.step, schedule.steps, figures))
+            report(Progress("training", record.step, schedule.steps, figures, self.course.problem.name))
 
     def compute_gradient(self) -> tuple[float, float]:
         """Set every gradient to that of this step's whole batch. Gives the loss and the gradient's norm."""
@@ -144,15 +144,19 @@ class Trainer:
             "record": asdict(record),
         }
         if self.team.rank == 0:
-            content = io.BytesIO()
-            torch.save(saved, content)
-            write_atomically(self.folder / CHECKPOINT, content.getvalue())
-            write_curves(self.folder, record.curves)
+            write_checkpoint(self.folder, saved, record.curves)
 
 
-def _optimizer(network: Network, schedule: Schedule) -> torch.optim.Optimizer:
-    if schedule.optimizer == "soap":
+def write_checkpoint(folder: Path, saved: dict[str, Any], curves: Curves) -> None:
+    content = io.BytesIO()
+    torch.save(saved, content)
+    write_atomically(folder / CHECKPOINT, content.getvalue())
+    write_curves(folder, curves)
+
+
+def make_optimizer(network: torch.nn.Module, kind: str, weight_decay: float) -> torch.optim.Optimizer:
+    if kind == "soap":
         from pytorch_optimizer import SOAP
 
-        return SOAP(network.parameters(), weight_decay=schedule.weight_decay, betas=(0.9, 0.98))
-    return torch.optim.AdamW(network.parameters(), weight_decay=schedule.weight_decay)
+        return SOAP(network.parameters(), weight_decay=weight_decay, betas=(0.9, 0.98))
+    return torch.optim.AdamW(network.parameters(), weight_decay=weight_decay)

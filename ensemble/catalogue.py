@@ -1,15 +1,20 @@
 """The models and problems that can be named. Each is imported only when it is asked for."""
 
 import dataclasses
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from importlib.resources import files
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, cast
 
 from shoal.emulators.emulator import Emulator
-from shoal.emulators.folder import read_folder
+from shoal.emulators.folder import Card, read_folder
+from shoal.emulators.table.emulator import TableEmulator
+from shoal.ensemble.function import Function, Import, source_hash
+from shoal.physics.custom import CustomEquation
 from shoal.physics.errors import ShoalError, suggestion
+from shoal.physics.free import FreeProblem
 from shoal.physics.model import Model
 from shoal.physics.problem import FieldProblem, Problem
 from shoal.physics.settings import check
@@ -17,11 +22,20 @@ from shoal.physics.settings import check
 PROBLEMS = {
     "burgers": "shoal.physics.burgers:Burgers",
     "heat": "shoal.physics.heat:Heat",
+    "levee": "shoal.physics.levee:Levee",
 }
 SOLVERS = {
     "burgers/solver": "shoal.reference.burgers_solver:BurgersSolver",
     "heat/solver": "shoal.reference.heat_solver:HeatSolver",
+    "burgers/fenics": "shoal.reference.fenics.model:FenicsSolver",
+    "heat/fenics": "shoal.reference.fenics.model:FenicsSolver",
+    "levee/solver": "shoal.reference.levee_solver:LeveeSolver",
 }
+EMULATORS = (Emulator, TableEmulator)
+
+Named = str | Path | Callable[..., Any]
+
+_IMPORT = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
 
 
 def shipped() -> dict[str, Path]:
@@ -33,24 +47,62 @@ def names() -> list[str]:
     return sorted([*shipped(), *SOLVERS])
 
 
-def load_problem(name: str, settings: Mapping[str, Any]) -> FieldProblem:
+def is_import(name: object) -> bool:
+    return isinstance(name, str) and bool(_IMPORT.fullmatch(name))
+
+
+def load_problem(name: str, settings: Mapping[str, Any], base: Path = Path()) -> Problem:
+    if is_import(name):
+        own, constants = _split(settings, {"components", "grid", "constants"})
+        own["constants"] = sorted((dict(own.get("constants", ())) | constants).items())
+        return check(CustomEquation, own | {"name": name, "function": Import(name, base.absolute())}, name)
     if name not in PROBLEMS:
         raise ShoalError(f"there is no problem '{name}': {suggestion(name, PROBLEMS)}")
-    return check(resolve_name(PROBLEMS[name]), settings, name)
+    return cast(Problem, check(resolve_name(PROBLEMS[name]), settings, name))
 
 
-def load_model(name: str, settings: Mapping[str, Any], base: Path = Path()) -> Model:
-    """A catalogue model, or the model in a folder under `base`. `settings` are its problem's and its own."""
-    if name in SOLVERS:
-        own = {field.name for field in dataclasses.fields(resolve_name(SOLVERS[name]))} - {"problem"}
-        problem = load_problem(name.split("/")[0], {k: v for k, v in settings.items() if k not in own})
-        return _solver(name, problem, {k: v for k, v in settings.items() if k in own})
+def load_model(name: Named, settings: Mapping[str, Any], base: Path = Path()) -> Model | Function:
+    """A catalogue model, a model folder under `base`, or a function. `settings` are its problem's and its own."""
+    if callable(name):
+        return Function(getattr(name, "__name__", type(name).__name__), name, settings)
+    name = str(name)
+    if _is_solver(name):
+        fields = {field.name for field in dataclasses.fields(_solver_class(name))}
+        own, rest = _split(settings, fields - {"problem", "source"})
+        return _solver(name, load_problem(name.split("/")[0], rest, base), own)
     folder = shipped().get(name, base / Path(name).expanduser())
     if not folder.is_dir():
+        if is_import(name):
+            return Function(name, Import(name, base.absolute()), settings)
         raise ShoalError(f"'{name}' is neither a model nor a model folder: {suggestion(name, names())}")
-    card, weights = read_folder(folder)
-    trained = load_problem(card.problem, card.settings)
-    return Emulator(name, load_problem(card.problem, {**card.settings, **settings}), trained, card, weights)
+    card, weights, residuals = read_folder(folder)
+    own, rest = _split(settings, set() if isinstance(card, Card) else {"route"})
+    if not isinstance(card, Card) and card.problem is None:
+        for key in rest:
+            raise ShoalError(f"{name} was trained on a table, and has no setting '{key}': drop it")
+        trained: Problem = FreeProblem.of(name, card.inputs, dict.fromkeys(card.outputs, ()))
+        problem = trained
+    else:
+        trained, problem = (load_problem(str(card.problem), {**card.settings, **more}, base) for more in ({}, rest))
+    if isinstance(card, Card):
+        return Emulator(name, cast(FieldProblem, problem), cast(FieldProblem, trained), card, weights, residuals)
+    return TableEmulator(name, problem, trained, card, weights, residuals, **own)
+
+
+def load_reference(name: Named, settings: Mapping[str, Any], problem: Problem, base: Path) -> Model | Function:
+    """A second model for a problem that is already set. `settings` are the model's own."""
+    if not callable(name) and _is_solver(str(name)) and str(name).startswith(f"{problem.name}/"):
+        return _solver(str(name), problem, settings)
+    model = load_model(name, settings, base)
+    if isinstance(model, Function):
+        return model
+    if model.problem.name != problem.name:
+        raise ShoalError(f"{model.name} solves {model.problem.name}, not {problem.name}: name a model of that problem")
+    return dataclasses.replace(cast(Any, model), problem=problem)
+
+
+def has_solver(problem: Problem) -> bool:
+    return not isinstance(problem, FreeProblem)
 
 
 def solver_for(problem: Problem, settings: Mapping[str, Any] | None = None) -> Model:
@@ -59,4 +111,17 @@ def solver_for(problem: Problem, settings: Mapping[str, Any] | None = None) -> M
 
 
 def _solver(name: str, problem: Problem, settings: Mapping[str, Any]) -> Model:
-    return check(resolve_name(SOLVERS[name]), {**settings, "problem": problem}, name)
+    source = {"source": source_hash(problem.function)} if isinstance(problem, CustomEquation) else {}
+    return cast(Model, check(_solver_class(name), {**settings, **source, "problem": problem}, name))
+
+
+def _is_solver(name: str) -> bool:
+    return name in SOLVERS or (name.endswith("/solver") and is_import(name.removesuffix("/solver")))
+
+
+def _solver_class(name: str) -> Any:
+    return resolve_name(SOLVERS.get(name, "shoal.reference.custom_solver:CustomSolver"))
+
+
+def _split(settings: Mapping[str, Any], own: set[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    return {k: v for k, v in settings.items() if k in own}, {k: v for k, v in settings.items() if k not in own}

@@ -1,17 +1,23 @@
 """How users' files describe an uncertain input."""
 
+import math
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, StrictInt
 
 from shoal.ensemble.documents import Document
-from shoal.ensemble.inputs import check_inputs, read_arrays
-from shoal.physics.errors import ShoalError
+from shoal.ensemble.inputs import check_array, check_inputs, read_arrays
+from shoal.ensemble.sampling import Listed
+from shoal.ensemble.tables import Table
+from shoal.physics.errors import ShoalError, suggestion
 from shoal.physics.heat import Heat, Hills, Noise
-from shoal.physics.problem import Distribution, FieldProblem
+from shoal.physics.problem import Distribution, FieldProblem, Problem
 from shoal.physics.random_fields import FourierStates, PerturbedState
+from shoal.physics.scalars import Choice, Named, Uniform
+from shoal.physics.settings import check
 
 _Modes = Annotated[int, Field(ge=0, le=31)]
 
@@ -46,7 +52,7 @@ class Perturbed(_Waves):
     def build(self, problem: FieldProblem, base: Path) -> Distribution:
         given = self.state
         if isinstance(given, str | Path):
-            given = read_arrays(base / Path(given).expanduser())
+            given = read_arrays(base / Path(given).expanduser(), problem)
         states = check_inputs(problem, given)["initial"]
         if len(states) != 1:
             raise ShoalError(f"'state' holds {len(states)} members: give the one state to perturb")
@@ -77,3 +83,121 @@ class NodeNoise(Document):
 
 
 Uncertain = Annotated[Fourier | Perturbed | Hill | NodeNoise, Field(discriminator="distribution")]
+
+
+class _Interval(Document):
+    low: float
+    high: float
+
+    def model_post_init(self, _: Any) -> None:
+        if self.low >= self.high:
+            raise ValueError(f"it runs from {self.low:g} to {self.high:g}: give a low below high")
+
+
+class _Uniform(_Interval):
+    def build(self, written: dict[str, Any]) -> Distribution:
+        return Uniform(self.low, self.high)
+
+
+class _Normal(Document):
+    mean: float = 0.0
+    std: PositiveFloat
+
+    def build(self, written: dict[str, Any]) -> Distribution:
+        return Named("norm", {"loc": self.mean, "scale": self.std}, written)
+
+
+class _Truncated(_Normal, _Interval):
+    def build(self, written: dict[str, Any]) -> Distribution:
+        ends = {"a": (self.low - self.mean) / self.std, "b": (self.high - self.mean) / self.std}
+        return Named("truncnorm", {"loc": self.mean, "scale": self.std, **ends}, written)
+
+
+class _LogNormal(Document):
+    median: PositiveFloat
+    sigma: PositiveFloat
+
+    def build(self, written: dict[str, Any]) -> Distribution:
+        return Named("lognorm", {"s": self.sigma, "scale": self.median}, written)
+
+
+class _Choice(Document):
+    values: tuple[StrictInt | float, ...] = Field(min_length=1)
+    weights: tuple[NonNegativeFloat, ...] | None = None
+
+    def build(self, written: dict[str, Any]) -> Distribution:
+        if self.weights is not None and (len(self.weights) != len(self.values) or not any(self.weights)):
+            raise ShoalError(f"a choice has {len(self.values)} values: give as many weights, not all 0")
+        return Choice(self.values, self.weights)
+
+
+class _Grid(Document):
+    values: tuple[StrictInt | float, ...] = ()
+    low: StrictInt | float = 0
+    high: StrictInt | float = 0
+    step: StrictInt | float = 0
+
+    def build(self, written: dict[str, Any]) -> Listed:
+        if bool(self.values) == (self.step > 0 and 0 < (self.high - self.low) / self.step <= 1e8):
+            raise ShoalError("a grid needs either 'values', or 'low', a greater 'high' and a 'step' above 0")
+        steps = np.arange(0 if self.values else math.floor((self.high - self.low) / self.step + 1e-9) + 1)
+        digits = 12 - math.floor(math.log10(self.step or 1))
+        return Listed(np.array(self.values) if self.values else np.round(self.low + self.step * steps, digits))
+
+
+_NUMBERS: dict[str, type[_Uniform | _Normal | _LogNormal | _Choice | _Grid]] = {
+    "uniform": _Uniform,
+    "normal": _Normal,
+    "truncated_normal": _Truncated,
+    "lognormal": _LogNormal,
+    "choice": _Choice,
+    "grid": _Grid,
+}
+
+
+def is_grid(spec: Any) -> bool:
+    return isinstance(spec, Mapping) and spec.get("distribution") == "grid"
+
+
+def build_input(problem: Problem, name: str, spec: Any, base: Path, where: str) -> Distribution | Listed:
+    """A distribution's keys; or a number, a list, an array or a file, with one value or one for each member."""
+    variable = problem.inputs.get(name)
+    if isinstance(spec, str | Path):
+        spec = read_arrays(base / Path(spec).expanduser(), problem)
+        if variable and variable.is_field:
+            return Listed(check_inputs(problem, spec)[name])
+        named = spec.arrays if isinstance(spec, Table) else spec if isinstance(spec, Mapping) else {name: spec}
+        if name not in named:
+            raise ShoalError(f"{where}: the file holds {sorted(named)}, and lacks '{name}': add it")
+        spec = named[name]
+    if not isinstance(spec, Mapping):
+        return Listed(check_array(problem, name, spec))
+    if variable and variable.is_field:
+        return check(cast(Any, Uncertain), spec, where).build(cast(FieldProblem, problem), base)
+    if variable and variable.dims:
+        raise ShoalError(f"{where}: '{name}' is an array: give a file or a list of its members")
+    keys = {key: value for key, value in spec.items() if key != "distribution"}
+    if (kind := str(spec.get("distribution", ""))) not in _NUMBERS:
+        return _from_scipy(kind, keys, where)
+    checked = check(_NUMBERS[kind], keys, where)
+    return checked.build({"distribution": kind, **checked.model_dump()})
+
+
+def _from_scipy(kind: str, keys: dict[str, Any], where: str) -> Distribution:
+    from scipy import stats
+
+    name = kind.removeprefix("scipy.stats.")
+    family = getattr(stats, name, None)
+    if not isinstance(family, stats.rv_continuous | stats.rv_discrete):
+        raise ShoalError(
+            f"{where}: there is no distribution '{kind}' here or in scipy.stats: {suggestion(kind, _NUMBERS)}"
+        )
+    parameters = check(dict[str, float], keys, where)
+    takes = f"{family.shapes}, " * bool(family.shapes) + "loc" + ", scale" * isinstance(family, stats.rv_continuous)
+    try:
+        valid = np.isfinite(family.ppf(0.5, **parameters))
+    except TypeError:
+        valid = False
+    if not valid:
+        raise ShoalError(f"{where}: scipy.stats.{name} cannot have {parameters}: give valid {takes}")
+    return Named(name, parameters, {"distribution": f"scipy.stats.{name}", **parameters})

@@ -30,15 +30,24 @@ class Document(BaseModel):
         return values
 
 
-def read(kind: type[Checked], source: Source) -> tuple[Checked, Path]:
+def read(kind: type[Checked], source: Source, overrides: Mapping[str, Any] | None = None) -> tuple[Checked, Path]:
     """A document from a YAML file or a dict, and the folder that its paths are relative to."""
+    values, base = load(source, kind.__name__.lower())
+    return check(kind, {**values, **(overrides or {})}, where(source, kind.__name__.lower())), base
+
+
+def where(source: Source, what: str) -> str:
+    return what if isinstance(source, Mapping) else str(source)
+
+
+def load(source: Source, what: str) -> tuple[Mapping[str, Any], Path]:
     if isinstance(source, Mapping):
-        return check(kind, source, kind.__name__.lower()), Path.cwd()
+        return source, Path.cwd()
     path = Path(source)
     if not path.is_file():
-        raise ShoalError(f"{path} is not a file: give the path of a YAML {kind.__name__.lower()}")
+        raise ShoalError(f"{path} is not a file: give the path of a YAML {what}")
     if path.stat().st_size > _LARGEST_DOCUMENT:
-        raise ShoalError(f"{path} is over 1 MB: give the path of a YAML {kind.__name__.lower()}")
+        raise ShoalError(f"{path} is over 1 MB: give the path of a YAML {what}")
     try:
         values = YAML(typ="safe", pure=True).load(path.read_bytes())
     except MarkedYAMLError as error:
@@ -47,4 +56,15 @@ def read(kind: type[Checked], source: Source) -> tuple[Checked, Path]:
         raise ShoalError(f"{path} is not readable text: save it as UTF-8") from None
     if not isinstance(values, Mapping):
         raise ShoalError(f"{path} holds no keys: write one 'key: value' on each line")
-    return check(kind, values, str(path)), path.absolute().parent
+    return values, path.absolute().parent
+
+
+def parse_setting(text: str) -> tuple[str, Any]:
+    """KEY=VALUE from a command line. The value is read as in a study."""
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise ShoalError(f"--set {text} has no value: write KEY=VALUE, such as viscosity=0.01")
+    try:
+        return key.strip(), YAML(typ="safe", pure=True).load(value)
+    except YAMLError:
+        return key.strip(), value.strip()

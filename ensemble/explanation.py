@@ -1,23 +1,29 @@
 """An emulator's attributions as a labelled dataset, and as a picture."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib.colors import SymLogNorm
+from matplotlib.figure import Figure
 
 from shoal.emulators.emulator import Emulator
+from shoal.emulators.table.emulator import TableEmulator
+from shoal.ensemble.function import Function
 from shoal.ensemble.inputs import check_inputs
-from shoal.ensemble.sampling import sample
+from shoal.ensemble.latent import draw_latent_plane, latent_plane
+from shoal.ensemble.sampling import Draws
 from shoal.physics.errors import ShoalError, suggestion
 from shoal.physics.model import Model
 
 _STENCIL_REACH, _MAP_REACH = 3, 8
 
 
-def explain(model: Model, initial: Any, point: tuple[float, float], component: str) -> xr.Dataset:
+def explain(model: Model | Function, initial: Any, point: tuple[float, float], component: str) -> xr.Dataset:
+    if isinstance(model, TableEmulator):
+        return latent_plane(model)
     if not isinstance(model, Emulator):
-        raise ShoalError(f"{model.name} is a solver, with nothing learned to explain: name an emulator")
+        raise ShoalError(f"{model.name} is a solver or a function, with nothing learned to explain: name an emulator")
     problem, step = model.problem, model.card.step
     model.check([step])
     if problem.grid != model.trained.grid:
@@ -27,7 +33,9 @@ def explain(model: Model, initial: Any, point: tuple[float, float], component: s
     if not all(0 <= coordinate <= 1 for coordinate in point):
         raise ShoalError(f"the point {point} is outside the unit square: give x and y from 0 to 1")
     drawn = initial is None
-    inputs = next(sample(problem.default_inputs(), 0, range(1), 1)) if drawn else check_inputs(problem, initial)
+    inputs = (
+        next(Draws(problem.default_inputs(), {}, 1, 0).inputs(range(1), 1)) if drawn else check_inputs(problem, initial)
+    )
     if len(inputs["initial"]) != 1:
         raise ShoalError(f"the input holds {len(inputs['initial'])} members: give the one state to explain")
     if objections := model.objections(inputs):
@@ -72,11 +80,10 @@ def around_the_point(explanation: xr.Dataset, reach: int = _STENCIL_REACH) -> xr
     return near
 
 
-def draw_explanation(explanation: xr.Dataset, path: Path) -> None:
+def draw_explanation(explanation: xr.Dataset) -> Figure:
     """Above, each past state's scores half-way through the rollout. Below, their shares and the two stencils."""
-    from matplotlib.colors import SymLogNorm
-    from matplotlib.figure import Figure
-
+    if "latent" in explanation:
+        return draw_latent_plane(explanation)
     figure = Figure(figsize=(12, 7.4), layout="constrained")
     figure.suptitle(f"{explanation.attrs['model']}: {explanation.attrs['target']} at one point", parse_math=False)
     above, below = figure.subfigures(2, squeeze=False)[:, 0]
@@ -106,5 +113,4 @@ def draw_explanation(explanation: xr.Dataset, path: Path) -> None:
         shares.plot(explanation["time"], explanation["share"].sel(lag=lag), label=f"{lag} back")
     shares.set(title="share of each past state", xlabel="t", ylim=(-0.03, 1.03))
     shares.legend()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=100)
+    return figure

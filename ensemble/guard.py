@@ -1,87 +1,81 @@
 """The model that sends an emulator's doubtful members to the solver."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shoal.ensemble.catalogue import SOLVERS, solver_for
+from shoal.emulators.emulator import Emulator
+from shoal.ensemble.wrappers import varied
 from shoal.physics.errors import ShoalError
-from shoal.physics.model import Device, Model, Status
-from shoal.physics.problem import Arrays, Problem
+from shoal.physics.model import Device, Model, Status, Wrapper, count_of, failures, fill, rows_of
+from shoal.physics.problem import Arrays, Variable
 
 
 @dataclass(frozen=True)
-class Guard:
-    """Answers as `emulator` does, except for members outside its range or for which it fails."""
+class Guard(Wrapper):
+    """Answers as the emulator does, except for members outside its range or for which it fails.
 
-    emulator: Model
-    solver: Model
+    Those go to the solver, or fail if there is none. `physics` says whether the emulator checks its own residual.
+    """
 
-    @property
-    def name(self) -> str:
-        return self.emulator.name
-
-    @property
-    def problem(self) -> Problem:
-        return self.emulator.problem
+    solver: Model | None
+    physics: bool
 
     @property
     def fingerprint(self) -> str:
-        return f"{self.emulator.fingerprint}, guarded by {self.solver.fingerprint}"
+        return f"{self.inner.fingerprint}, guarded by {self.solver.fingerprint if self.solver else 'no solver'}"
 
-    @property
-    def uses_gpu(self) -> bool:
-        return self.emulator.uses_gpu
-
-    @property
-    def method(self) -> str:
-        return f"{self.emulator.method}, or else {self.solver.method}"
-
-    @property
-    def scope(self) -> str:
-        return self.solver.scope
-
-    def cost(self, times: Sequence[float]) -> float:
-        return self.emulator.cost(times)
+    def outputs(self, times: Sequence[float]) -> Mapping[str, Variable]:
+        return (self.inner if self._covers(times) else self.solver or self.inner).outputs(times)
 
     def check(self, times: Sequence[float]) -> None:
-        self.solver.check(times)
+        (self.solver or self.inner).check(times)
 
     def objections(self, inputs: Arrays) -> dict[int, str]:
-        return self.solver.objections(inputs)
+        """The solver is asked only about the members that the emulator objects to."""
+        objections = self.doubts(inputs, ())
+        if not (self.solver and objections):
+            return objections
+        rows = np.array(list(objections))
+        return {int(rows[row]): reason for row, reason in self.solver.objections(rows_of(inputs, rows)).items()}
 
     def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
-        count = len(next(iter(inputs.values())))
+        count = count_of(inputs)
         rerouted = np.zeros(count, bool)
-        try:
-            self.emulator.check(times)
-            rerouted[list(self.emulator.objections(inputs))] = True
-        except ShoalError:
-            rerouted[:] = True
+        rerouted[list(self.doubts(inputs, times))] = True
         if rerouted.all():
             return self._solve(inputs, times)
-        if rerouted.any():
-            # A member far out of range could cost the emulator many steps, so a covered one stands in.
-            stand_ins = np.where(rerouted, np.argmin(rerouted), np.arange(count))
-            outputs = self.emulator.evaluate(_rows(inputs, stand_ins), times, device)
-        else:
-            outputs = self.emulator.evaluate(inputs, times, device)
+        # A member far out of range could cost the emulator many steps, so a covered one stands in.
+        covered = (
+            rows_of(inputs, np.where(rerouted, np.argmin(rerouted), np.arange(count))) if rerouted.any() else inputs
+        )
+        outputs = self.inner.evaluate(covered, times, device)
         rerouted |= outputs["status"] == Status.FAILED
         if rerouted.any():
-            for name, values in self._solve(_rows(inputs, rerouted), times).items():
-                outputs[name][rerouted] = values
+            fill(outputs, rerouted, self._solve(rows_of(inputs, rerouted), times))
         return outputs
 
+    def doubts(self, inputs: Arrays, times: Sequence[float]) -> dict[int, str]:
+        """The members that are known beforehand to be outside the emulator's range."""
+        return self.inner.objections(inputs) if self._covers(times) else dict.fromkeys(range(count_of(inputs)), "")
+
+    def _covers(self, times: Sequence[float]) -> bool:
+        try:
+            self.inner.check(times)
+        except ShoalError:
+            return False
+        return True
+
     def _solve(self, inputs: Arrays, times: Sequence[float]) -> Arrays:
-        outputs = self.solver.evaluate(inputs, times)
+        outputs = failures(self, times, count_of(inputs))
+        if self.solver:
+            fill(outputs, slice(None), self.solver.evaluate(inputs, times))
         outputs["status"][outputs["status"] == Status.ANSWERED] = Status.REROUTED_TO_SOLVER
         return outputs
 
 
-def _rows(arrays: Arrays, rows: np.ndarray) -> Arrays:
-    return {name: values[rows] for name, values in arrays.items()}
-
-
-def guarded(model: Model) -> Model:
-    return model if model.name in SOLVERS else Guard(model, solver_for(model.problem))
+def guarded(model: Model, solver: Model | None, physics: bool) -> Guard:
+    physics = physics and isinstance(model, Emulator)
+    checked = replace(model, checked=True) if physics and isinstance(model, Emulator) else model
+    return Guard(varied(checked), solver and varied(solver), physics)

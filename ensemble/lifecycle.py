@@ -1,7 +1,10 @@
 """Beginning, continuing and completing a store, so that an interruption anywhere loses nothing."""
 
+import hashlib
 import json
+import math
 import shutil
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -10,8 +13,10 @@ import numpy as np
 import xarray as xr
 import zarr
 
-from shoal.ensemble.store import DurableStore, Store, shard_size, stored_status
-from shoal.ensemble.study import Plan
+from shoal.ensemble.place import is_remote, move, remove, zarr_store
+from shoal.ensemble.plan import Plan
+from shoal.ensemble.preparation import Prepared
+from shoal.ensemble.store import Store, shard_size, stored_status
 from shoal.physics.errors import ShoalError
 from shoal.physics.model import Status
 
@@ -19,107 +24,151 @@ FORMAT = 1
 _PACKAGES = ("shoal", "numpy", "numba", "torch", "xarray", "zarr")
 
 
-def inspect(path: Path, plan: Plan) -> Store:
-    """The store that `plan` would fill at `path`. Nothing is written; anything else there is refused."""
-    held = _attributes(path)
+def inspect(path: Path, prepared: Prepared) -> Store:
+    """The members that `prepared` would fill at `path`. Nothing is written; anything else there is refused."""
+    held, plan = attributes(path), prepared.plan
     if held is None:
-        counted = {name: list(plan.thresholds(name)) for name in plan.summarised}
-        store = Store(path, plan, shard_size(plan), counted)
-    else:
-        store = Store(path, plan, held["shard_size"], held["counted_thresholds"])
-        _check_continues(store, held)
-    _check_space(store)
+        return Store(path, "members", plan, shard_size(plan), {n: list(plan.thresholds(n)) for n in plan.summarised})
+    store = Store(path, "members", plan, held["shard_size"], held["counted_thresholds"])
+    _check_continues(store, prepared.identity(), held)
     return store
 
 
-def is_complete(store: Store) -> bool:
-    held = _attributes(store.path)
-    return held is not None and held["complete"] and held["study"] == store.plan.description()
+def sibling(path: Path, group: str, plan: Plan) -> Store:
+    """A further group of members. Nothing is written."""
+    held = _metadata(_home(path, group, plan))
+    return Store(path, group, plan, held.get("shard_size") or shard_size(plan), {})
 
 
-def begin(store: Store) -> None:
-    plan = store.plan
-    attributes = {
+def is_complete(path: Path, prepared: Prepared) -> bool:
+    held = attributes(path)
+    return held is not None and held["complete"] and held["study"] == prepared.description()
+
+
+def begin(store: Store, prepared: Prepared) -> None:
+    root = {
         "shoal_format": FORMAT,
         "complete": False,
-        "study": plan.description(),
-        "model_hash": plan.model.fingerprint,
+        "study": prepared.description(),
+        "sizing": prepared.sizing,
+        "model_hash": prepared.model.fingerprint,
         "shard_size": store.shard,
         "counted_thresholds": store.counted,
         "versions": {package: version(package) for package in _PACKAGES},
     }
-    if _attributes(store.path) is None:
-        zarr.create_group(DurableStore(store.path), attributes=attributes)
-    _root(store).update_attributes(attributes)
+    if attributes(store.path) is None:
+        zarr.create_group(zarr_store(store.path), attributes=root)
+    _root(store.path).update_attributes(root)
     if (store.path / "statistics").exists():
-        (store.path / "statistics").rename(store.path / "outdated.partial")
+        remove(store.path / "outdated.partial")
+        move(store.path / "statistics", store.path / "outdated.partial")
     for leftover in list(store.path.rglob("*.partial")):
-        if leftover.is_dir():
-            shutil.rmtree(leftover)
-        else:
-            leftover.unlink(missing_ok=True)
+        remove(leftover)
     _reopen_last_shard(store)
     store.lay_out()
 
 
-def finish(store: Store, statistics: xr.Dataset) -> None:
-    """The statistics appear whole, by a rename, and only then is the store complete."""
-    draft = store.path / "statistics.partial"
-    statistics.to_zarr(DurableStore(draft), mode="w", consolidated=False, zarr_format=3)
-    draft.rename(store.path / "statistics")
-    _root(store).update_attributes({"complete": True})
+def begin_sibling(store: Store) -> None:
+    """Runs that no longer fit the study are set aside under their hash, and brought back if it returns to them."""
+    place, home = store.path / store.group, _home(store.path, store.group, store.plan)
+    if home != place:
+        if held := _metadata(place):
+            move(place, store.path / f"{store.group}_{held['hash']}")
+        if _metadata(home):
+            remove(place)
+            move(home, place)
+    described = {"hash": _hash(store.plan), "model": store.plan.model.name, "shard_size": store.shard}
+    if not _metadata(place):
+        zarr.create_group(zarr_store(store.path), path=store.group, attributes=described, overwrite=True)
+    _reopen_last_shard(store)
+    store.lay_out(shrink=False)
 
 
-def _root(store: Store) -> zarr.Group:
-    return zarr.open_group(DurableStore(store.path), mode="r+")
+def write_group(path: Path, name: str, content: xr.Dataset) -> None:
+    """The group appears whole, by a rename."""
+    draft = path / f"{name}.partial"
+    content.to_zarr(zarr_store(draft), mode="w", consolidated=False, zarr_format=3)
+    remove(path / name)
+    move(draft, path / name)
 
 
-def _attributes(path: Path) -> dict[str, Any] | None:
+def finish(path: Path, statistics: xr.Dataset) -> None:
+    write_group(path, "statistics", statistics)
+    _root(path).update_attributes({"complete": True})
+
+
+def attributes(path: Path) -> dict[str, Any] | None:
     """The root attributes of the study at `path`, or None if the place is free."""
     if not path.exists() or (path.is_dir() and all(p.match("zarr.*.partial") for p in path.iterdir())):
         return None
     try:
-        attributes = json.loads((path / "zarr.json").read_bytes())["attributes"]
-        written_in = attributes["shoal_format"]
+        held = _metadata(path)
+        written_in = held["shoal_format"]
     except (OSError, ValueError, KeyError):
         raise ShoalError(f"{path} exists and is not a study's store: choose another --out") from None
     if written_in > FORMAT:
         raise ShoalError(f"{path} has store format {written_in}, and this Shoal knows {FORMAT}: upgrade Shoal")
-    return dict(attributes)
+    return held
 
 
-def _check_continues(store: Store, held: dict[str, Any]) -> None:
-    before = held["study"] | {"model": held["model_hash"]}
-    for key, value in store.plan.identity().items():
-        if before[key] != value:
-            change = f"{before[key]} there, {value} here" if key not in ("model", "inputs") else "they differ"
+def check_space(work: Sequence[tuple[Store, int]]) -> None:
+    """For each group and its number of pending members."""
+    path, needed = work[0][0].path, sum(pending / store.shard * store.shard_bytes() for store, pending in work)
+    free = math.inf if is_remote(path) else shutil.disk_usage(path if path.exists() else path.parent).free
+    if needed > free:
+        lighter = "set 'keep: quantities', " if work[0][0].plan.keep == "fields" else ""
+        raise ShoalError(
+            f"{path} needs {needed / 1e9:,.3g} GB more and its disk has {free / 1e9:,.3g} GB free: "
+            f"{lighter}ask for fewer members or times, or choose another disk"
+        )
+
+
+def pending_siblings(store: Store) -> int:
+    """The members of a sibling group that are still to be run, wherever its finished ones lie."""
+    status = stored_status(store.path, _home(store.path, store.group, store.plan).name)[: store.plan.sampler.count]
+    return store.plan.sampler.count - int((status != Status.PENDING).sum())
+
+
+def _root(path: Path) -> zarr.Group:
+    return zarr.open_group(zarr_store(path), mode="r+")
+
+
+def _metadata(group: Path) -> dict[str, Any]:
+    return dict(json.loads((group / "zarr.json").read_bytes())["attributes"]) if (group / "zarr.json").is_file() else {}
+
+
+def _hash(plan: Plan) -> str:
+    return hashlib.sha256(json.dumps(plan.identity(), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _home(path: Path, group: str, plan: Plan) -> Path:
+    """Where the runs of `plan` lie, or would be set aside."""
+    return path / (group if _metadata(path / group).get("hash") == _hash(plan) else f"{group}_{_hash(plan)}")
+
+
+def _check_continues(store: Store, identity: dict[str, Any], held: dict[str, Any]) -> None:
+    before = {"guard": identity["guard"] and "range"} | held["study"] | {"model": held["model_hash"]}
+    for key, value in identity.items():
+        if before.get(key) != value:
+            plain = key not in ("model", "inputs", "designs")
+            change = f"{before.get(key)} there, {value} here" if plain else "they differ"
+            key = "members of a Latin hypercube" if key == "population" else key
             raise ShoalError(f"{store.path} holds a different study ({key}: {change}): choose another --out")
     for name, counted in store.counted.items():
         for threshold in sorted(set(store.plan.thresholds(name)) - set(counted)):
             raise ShoalError(
                 f"{store.path} kept no fields, so it cannot count {name} > {threshold:g}: choose another --out"
             )
-    finished = np.flatnonzero(stored_status(store.path) != Status.PENDING)
-    if len(finished) and finished[-1] >= store.plan.study.members:
+    finished = np.flatnonzero(stored_status(store.path, store.group) != Status.PENDING)
+    if len(finished) and finished[-1] >= store.plan.sampler.count:
         raise ShoalError(
             f"{store.path} already holds more members: ask for {finished[-1] + 1} or more, or choose another --out"
         )
 
 
-def _check_space(store: Store) -> None:
-    needed = len(store.pending()) * store.shard_bytes()
-    free = shutil.disk_usage(store.path.parent if not store.path.exists() else store.path).free
-    if needed > free:
-        lighter = "set 'keep: quantities', " if store.plan.study.keep == "fields" else ""
-        raise ShoalError(
-            f"{store.path} needs {needed / 1e9:,.3g} GB more and its disk has {free / 1e9:,.3g} GB free: "
-            f"{lighter}ask for fewer members or times, or choose another disk"
-        )
-
-
 def _reopen_last_shard(store: Store) -> None:
     """A part-filled shard that is about to grow becomes pending, as its moments will be replaced."""
-    held = len(stored_status(store.path))
-    if held % store.shard and held != store.plan.study.members:
-        status = zarr.open_array(DurableStore(store.path), path="members/status", mode="r+")
+    held = len(stored_status(store.path, store.group))
+    if held % store.shard and held < store.plan.sampler.count:
+        status = zarr.open_array(zarr_store(store.path), path=f"{store.group}/status", mode="r+")
         status[held - held % store.shard :] = Status.PENDING

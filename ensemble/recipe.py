@@ -1,29 +1,22 @@
-"""A training recipe as its user writes it, and the folder that it is trained into."""
+"""The recipe of a time-stepping emulator, as its user writes it."""
 
 import dataclasses
-import json
 import math
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from shoal.emulators.course import Cases, Course, Purpose, Schedule, Synchronizing, Teaching
 from shoal.emulators.designs import load_design
-from shoal.emulators.folder import CARD, DIVERGED, write_atomically
-from shoal.ensemble.catalogue import load_problem, solver_for
-from shoal.ensemble.claim import claim
+from shoal.ensemble.catalogue import is_import, load_problem, solver_for
 from shoal.ensemble.distributions import Uncertain
-from shoal.ensemble.documents import Document, Source, read
+from shoal.ensemble.documents import Document
 from shoal.physics.errors import ShoalError, suggestion
 from shoal.physics.problem import FieldProblem
-from shoal.physics.progress import Report
 from shoal.physics.rollout import SAME_TIME
 from shoal.physics.schemes import Scheme, Space
-
-RECIPE = "recipe.json"
 
 _Inputs = Annotated[tuple[Uncertain, ...], Field(min_length=1)]
 
@@ -84,7 +77,9 @@ class Recipe(Document):
 
 
 def plan_course(recipe: Recipe, base: Path) -> Course:
-    problem = load_problem(recipe.equation, recipe.problem)
+    problem = cast(FieldProblem, load_problem(recipe.equation, recipe.problem, base))
+    if "initial" not in problem.inputs:
+        raise ShoalError(f"{problem.name} has no state to step in time: train a network of the kind scinet on it")
     _check(recipe, problem)
 
     def cases(purpose: Purpose, inputs: _Inputs | None, grids: tuple[int, ...] = ()) -> Cases:
@@ -115,6 +110,7 @@ def plan_course(recipe: Recipe, base: Path) -> Course:
         states=recipe.states,
         validation=cases(Purpose.VALIDATION, recipe.inputs),
         validation_members=recipe.validation_members,
+        usual=dataclasses.replace(cases(Purpose.ERROR, recipe.inputs if is_import(recipe.equation) else None), vary={}),
         covered=covered,
         covered_members=max(covers.members, len(covered.sources) * (1 + len(covers.restarts))),
         restarts=tuple(sorted(set(covers.restarts))),
@@ -154,24 +150,3 @@ def recipe_record(recipe: Recipe, course: Course) -> dict[str, Any]:
     for section, cases in ((written, course.training), (written["covers"], course.covered)):
         section["inputs"] = [d.identity() for problem, d in cases.sources if problem == course.problem]
     return written
-
-
-def run_recipe(source: Source, out: Path, start: Callable[[Course, Path, Report], None], report: Report) -> None:
-    """Check a recipe and its folder, then `start` the workers unless the folder is already finished."""
-    recipe, base = read(Recipe, source)
-    course = plan_course(recipe, base)
-    out = out.expanduser().resolve()
-    written = recipe_record(recipe, course)
-    with claim(out):
-        if (out / RECIPE).is_file():
-            held = json.loads((out / RECIPE).read_bytes())
-            for key in (key for key in held if held[key] != written.get(key)):
-                raise ShoalError(f"{out} was trained from another recipe ('{key}' differs): choose another --out")
-        elif out.exists() and not (out.is_dir() and all(p.name == f"{RECIPE}.partial" for p in out.iterdir())):
-            raise ShoalError(f"{out} exists and is not a training folder: choose another --out")
-        if (out / DIVERGED).exists():
-            raise ShoalError((out / DIVERGED).read_text())
-        if not (out / CARD).exists():
-            out.mkdir(exist_ok=True)
-            write_atomically(out / RECIPE, json.dumps(written, indent=2).encode())
-            start(course, out, report)

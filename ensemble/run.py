@@ -1,64 +1,94 @@
-"""The run loop: a model mapped over members into a store."""
+"""Running a study: its pilot, members, audits, sensitivity rows and statistics, as far as its store lacks them."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, closing
-from functools import partial
 from pathlib import Path
 
-import numpy as np
 import xarray as xr
 
-from shoal.ensemble import lifecycle
+from shoal.ensemble import lifecycle, sizing
+from shoal.ensemble.auditing import audit_plan, most_boundary_pairs, run_audits
+from shoal.ensemble.budget import Budget
 from shoal.ensemble.claim import claim
-from shoal.ensemble.shard import run_shard
+from shoal.ensemble.filling import MOST_FAILED, Hire, check_shared, fill_group
+from shoal.ensemble.place import locate
+from shoal.ensemble.preparation import Prepared
+from shoal.ensemble.sensitivity import sensitivity_plan
 from shoal.ensemble.statistics import compute_statistics
-from shoal.ensemble.store import Store, open_store
-from shoal.ensemble.study import Plan
-from shoal.ensemble.workers import Workers
-from shoal.physics.errors import ShoalError
-from shoal.physics.model import Status
+from shoal.ensemble.store import open_store
+from shoal.physics.model import Needs
 from shoal.physics.progress import Progress, Report
 
-_MOST_FAILED = 0.01
 
-# Given the nominal seconds of work that are left, this starts the workers.
-Hire = Callable[[float], AbstractContextManager[Workers]]
-
-
-def run_study(plan: Plan, out: Path, hire: Hire, report: Report) -> xr.DataTree:
-    """Do whatever the store at `out` still lacks. All checks come before any worker starts."""
-    out = out.expanduser().resolve()
-    with claim(out):
-        store = lifecycle.inspect(out, plan)
-        if not lifecycle.is_complete(store):
-            pending = store.pending()
-            with hire(sum(len(store.members(index)) for index in pending) * plan.model.cost(plan.times)) as workers:
-                lifecycle.begin(store)
-                _run_shards(store, pending, workers, report)
-                lifecycle.finish(store, compute_statistics(store, workers, report))
-        return open_store(out)
+def run_study(prepared: Prepared, out: str | Path, hire: Hire, report: Report) -> xr.DataTree:
+    """All checks come before any member runs."""
+    path = locate(out)
+    with claim(path):
+        held = lifecycle.attributes(path)
+        if held and prepared.study.guard is None and held["study"].get("guard", "range") == "range":
+            prepared = prepared.without_physics_guard()
+        if prepared.study.tolerance:
+            prepared = _size(prepared, held and held.get("sizing"), hire, report)
+        if not lifecycle.is_complete(path, prepared):
+            _complete(prepared, path, hire, report)
+        return open_store(path)
 
 
-def _run_shards(store: Store, pending: list[int], workers: Workers, report: Report) -> None:
-    members = store.plan.study.members
-    status = store.status()
-    for index in pending:
-        status[index * store.shard : (index + 1) * store.shard] = Status.PENDING
-    tally = np.bincount(status[status != Status.PENDING], minlength=len(Status))
+def _size(prepared: Prepared, stored: sizing.Sizing | None, hire: Hire, report: Report) -> Prepared:
+    if not stored or stored["request"] != sizing.request(prepared):
+        plans, budget = sizing.pilot_plans(prepared), Budget(prepared.study.solver_budget, prepared.times)
+        budget.add_rerouted(plans[0], plans[0].sampler.count)
+        if prepared.audit:
+            budget.add("for the pilot", prepared.audit.solver, sizing.PILOT_PAIRS, plans[1])
+        budget.announce(report)
+        with hire(sum(plan.cost * plan.sampler.count for plan in plans), plans[-1].model.needs) as workers:
+            stored = sizing.decide(prepared, lambda plan, names: sizing.run_pilot(plan, names, workers), stored)
+    prepared = sizing.sized(prepared, stored)
+    pairs = f" and {stored['pairs']:,} audited pairs" if stored["pairs"] else ""
+    alone = ", which alone is cheaper here than the emulator with its audit" * stored["solver_alone"]
+    report(
+        Progress(
+            "pilot",
+            0,
+            0,
+            note=f"The tolerance needs {stored['members']:,} members of {prepared.model.name}{pairs}{alone}",
+        )
+    )
+    return prepared
 
-    def take_stock() -> None:
-        rerouted, failed = int(tally[Status.REROUTED_TO_SOLVER]), int(tally[Status.FAILED])
-        report(Progress("members", int(tally.sum()), members, {"rerouted": rerouted, "failed": failed}))
-        if failed > _MOST_FAILED * members:
-            raise ShoalError(
-                f"{failed:,} of {members:,} members failed, over {_MOST_FAILED:.0%}, so statistics would "
-                "mislead: narrow the inputs or raise the viscosity"
-            )
 
-    take_stock()
-    with closing(workers.map(partial(run_shard, store), pending)) as finished:
-        for counts in finished:
-            tally += counts
-            take_stock()
-    if store.pending():
-        raise ShoalError(f"the workers' writes do not show in {store.path}: choose an --out that all nodes share")
+def _complete(prepared: Prepared, path: Path, hire: Hire, report: Report) -> None:
+    study, audit = prepared.study, prepared.audit
+    members = lifecycle.inspect(path, prepared)
+    plan, budget, variants = members.plan, Budget(study.solver_budget, prepared.times), None
+    work = [(members, sum(len(members.members(index)) for index in members.pending()))]
+    if study.sensitivity:
+        variants = lifecycle.sibling(
+            path, "sensitivity", sensitivity_plan(plan, prepared.draws, study.sensitivity.members)
+        )
+        work.append((variants, lifecycle.pending_siblings(variants)))
+    for store, pending in work:
+        budget.add_rerouted(store.plan, pending)
+        if prepared.sizing and prepared.sizing["solver_alone"]:
+            budget.add("in place of the emulator", plan.model, pending, store.plan)
+    seconds, cpus = sum(store.plan.cost * pending for store, pending in work), plan.model.needs.cpus
+    if audit:
+        pairs = lifecycle.sibling(path, "audit", audit_plan(prepared, audit))
+        work.append((pairs, lifecycle.pending_siblings(pairs)))
+        budget.add("for the audit", audit.solver, work[-1][1], plan)
+        budget.add("near thresholds", audit.solver, most_boundary_pairs(plan, audit), plan)
+        cpus = max(cpus, audit.solver.needs.cpus)
+    lifecycle.check_space(work)
+    budget.announce(report)
+
+    with hire(seconds + budget.seconds, Needs(plan.model.needs.gpu, cpus)) as workers:
+        check_shared(path, workers)
+        lifecycle.begin(members, prepared)
+        fill_group(members, workers, budget.watching(plan, report))
+        findings = run_audits(members, prepared, audit, workers, report) if audit else None
+        if variants:
+            lifecycle.begin_sibling(variants)
+            # A row fails with any of its variants.
+            fill_group(variants, workers, report, min(MOST_FAILED * variants.plan.sampler.axes[0].length, 0.5))
+        if findings:
+            figures = {"error": max(map(findings.relative_error, findings.tables))}
+            report(Progress("audited", 1, 1, figures, model=prepared.model.name))
+        lifecycle.finish(path, compute_statistics(members, prepared, workers, report, findings, variants))

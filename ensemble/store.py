@@ -1,8 +1,6 @@
 """The Zarr store of a study: its arrays, and the writing and reading of shards. See docs/store.md."""
 
-import asyncio
 import math
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,12 +9,12 @@ from typing import Any, cast
 import numpy as np
 import xarray as xr
 import zarr
-from zarr.abc.buffer import Buffer
-from zarr.storage import LocalStore
 
 from shoal.ensemble.inputs import member_bytes
 from shoal.ensemble.moments import Moments
-from shoal.ensemble.study import Plan
+from shoal.ensemble.place import zarr_store
+from shoal.ensemble.plan import Plan
+from shoal.ensemble.prediction import LAUNCHES
 from shoal.physics.model import STATUS_FLAGS, Status
 from shoal.physics.problem import Arrays, Variable
 
@@ -32,31 +30,18 @@ _STRIP_POINTS = 256
 
 def shard_size(plan: Plan) -> int:
     """Members per shard, from the study alone."""
-    cost = plan.model.cost(plan.times)
-    largest = min(_SHARD_BYTES / member_bytes(plan.kept, plan.coordinates), _SHARD_SECONDS / cost)
-    spread = max(math.ceil(plan.study.members / _SPREAD), _LEAST_SECONDS / cost)
+    cost, least = plan.cost, max(_LEAST_SECONDS, LAUNCHES * plan.model.needs.overhead)
+    largest = min(_SHARD_BYTES / member_bytes(plan.kept, plan.coordinates), max(_SHARD_SECONDS, least) / cost)
+    spread = max(math.ceil(plan.sampler.count / _SPREAD), least / cost)
     return max(1, int(min(largest, spread)))
-
-
-class DurableStore(LocalStore):
-    """Each file is on the disk before the next is begun, so that a status never outlives its data."""
-
-    async def set(self, key: str, value: Buffer) -> None:
-        await super().set(key, value)
-        await asyncio.to_thread(self._flush, key)
-
-    def _flush(self, key: str) -> None:
-        for path in (self.root / key, (self.root / key).parent):
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
 
 
 @dataclass(frozen=True)
 class Store:
+    """One group of members in the store at `path`."""
+
     path: Path
+    group: str
     plan: Plan
     shard: int
     # The thresholds that each summarised field's moments count, which a later study may use a part of.
@@ -64,14 +49,14 @@ class Store:
 
     @property
     def shards(self) -> int:
-        return math.ceil(self.plan.study.members / self.shard)
+        return math.ceil(self.plan.sampler.count / self.shard)
 
     @property
     def starts(self) -> np.ndarray:
         return np.arange(self.shards) * self.shard
 
     def members(self, index: int) -> range:
-        return range(index * self.shard, min((index + 1) * self.shard, self.plan.study.members))
+        return range(index * self.shard, min((index + 1) * self.shard, self.plan.sampler.count))
 
     def shard_bytes(self) -> int:
         coordinates = self.plan.coordinates
@@ -81,11 +66,12 @@ class Store:
         )
         return self.shard * (1 + member_bytes(self.plan.kept, coordinates)) + sum(summaries)
 
-    def lay_out(self) -> None:
+    def lay_out(self, shrink: bool = True) -> None:
         """Create or resize every array. It can be repeated after an interruption at any point."""
-        root = zarr.open_group(DurableStore(self.path), mode="r+")
-        count, coordinates = self.plan.study.members, self.plan.coordinates
-        members = root.require_group("members")
+        root = zarr.open_group(zarr_store(self.path), mode="r+")
+        count, coordinates = self.plan.sampler.count, self.plan.coordinates
+        count = count if shrink else max(count, len(stored_status(self.path, self.group)))
+        members = root.require_group(self.group)
         for dim in sorted({dim for variable in self.plan.kept.values() for dim in variable.dims}):
             labels = coordinates[dim]
             _require(members, dim, labels.shape, dtype=labels.dtype, dimension_names=[dim])[:] = labels
@@ -96,7 +82,7 @@ class Store:
                 name,
                 (count, *shape),
                 dtype=variable.dtype,
-                fill_value=np.nan,
+                fill_value=0 if variable.is_flag else np.nan,
                 dimension_names=["member", *variable.dims],
                 attributes={"long_name": variable.description},
                 **_chunking(self.shard, variable, shape),
@@ -125,8 +111,8 @@ class Store:
 
     def status(self) -> np.ndarray:
         """The status of each of the study's members, whatever the store holds so far."""
-        status = np.full(self.plan.study.members, Status.PENDING, np.int8)
-        stored = stored_status(self.path)[: len(status)]
+        status = np.full(self.plan.sampler.count, Status.PENDING, np.int8)
+        stored = stored_status(self.path, self.group)[: len(status)]
         status[: len(stored)] = stored
         return status
 
@@ -137,10 +123,15 @@ class Store:
         members = self.members(index)
         rows = slice(members.start, members.stop)
         for name, values in kept.items():
-            self._arrays[f"members/{name}"][rows] = values
+            self._arrays[f"{self.group}/{name}"][rows] = values
         for name, summary in moments.items():
             self._arrays[f"moments/{name}"][index] = summary.table
-        self._arrays["members/status"][rows] = status
+        self._arrays[f"{self.group}/status"][rows] = status
+
+    def open(self) -> xr.Dataset:
+        """The group's members, read as they are used."""
+        members = xr.open_zarr(zarr_store(self.path), group=self.group, chunks=None, consolidated=False)
+        return members.isel(member=slice(self.plan.sampler.count))
 
     def read_moments(self, name: str, index: int) -> np.ndarray:
         """One shard's table of moments, for the study's own thresholds."""
@@ -149,22 +140,22 @@ class Store:
 
     @cached_property
     def _arrays(self) -> dict[str, zarr.Array]:
-        paths = [f"members/{name}" for name in (*self.plan.kept, "status")]
+        paths = [f"{self.group}/{name}" for name in (*self.plan.kept, "status")]
         paths += [f"moments/{name}" for name in self.plan.summarised]
-        store = DurableStore(self.path)
+        store = zarr_store(self.path)
         arrays = {path: zarr.open_array(store, path=path, mode="r+", zarr_format=3) for path in paths}
         # This spares comparing each chunk with the fill value.
         return {path: array.with_config({"write_empty_chunks": True}) for path, array in arrays.items()}
 
 
-def stored_status(path: Path) -> np.ndarray:
-    if not (path / "members" / "status" / "zarr.json").exists():
+def stored_status(path: Path, group: str) -> np.ndarray:
+    if not (path / group / "status" / "zarr.json").exists():
         return np.empty(0, np.int8)
-    return np.asarray(zarr.open_array(path, path="members/status", mode="r")[:])
+    return np.asarray(zarr.open_array(zarr_store(path), path=f"{group}/status", mode="r")[:])
 
 
 def open_store(path: Path) -> xr.DataTree:
-    return xr.open_datatree(path, engine="zarr", consolidated=False)
+    return xr.open_datatree(zarr_store(path), engine="zarr", consolidated=False)
 
 
 def _chunking(shard: int, variable: Variable, shape: tuple[int, ...]) -> dict[str, Any]:

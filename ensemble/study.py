@@ -1,107 +1,83 @@
-"""A study as its user writes it, and as it is run."""
+"""A study as its user writes it."""
 
-import dataclasses
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, Literal, cast
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
-from shoal.ensemble.catalogue import load_model
-from shoal.ensemble.distributions import Uncertain
-from shoal.ensemble.documents import Document, Source, read
-from shoal.ensemble.guard import guarded
-from shoal.ensemble.inputs import check_times
-from shoal.ensemble.sampling import sample
-from shoal.physics.errors import ShoalError, suggestion
-from shoal.physics.model import Model
-from shoal.physics.problem import Arrays, Distribution, FieldProblem, Variable
+from shoal.ensemble.documents import Document
+from shoal.ensemble.sampling import Design
 
 MOST_MEMBERS = 100_000_000
 
 _OneOrMore = BeforeValidator(lambda given: [given] if np.isscalar(given) else given)
 _Numbers = Annotated[tuple[float, ...], _OneOrMore]
+_Name = Annotated[str | Callable[..., Any], BeforeValidator(lambda given: given if callable(given) else str(given))]
+_Members = Annotated[int, Field(ge=1, le=MOST_MEMBERS)]
+
+
+def _minutes(given: Any) -> Any:
+    units = {"s": 1 / 60, "m": 1, "h": 60, "d": 1440}
+    if isinstance(given, str) and (
+        parts := re.fullmatch(r"([\d.]+) *(s|sec|second|m|min|minute|h|hour|d|day)s?", given)
+    ):
+        return float(parts[1]) * units[parts[2][0]]
+    return given
+
+
+class Correction(Document):
+    model: _Name | None = None
+    members: Annotated[_Members, Field(ge=8)] | None = None
+    settings: dict[str, Any] = Field(default_factory=dict)
+    validation: Path | None = None
+
+
+class Sensitivity(Document):
+    members: Annotated[_Members, Field(ge=64)] | None = None
 
 
 class Study(Document):
-    model: Annotated[str, BeforeValidator(str)]
+    model: _Name
     problem: dict[str, Any] = Field(default_factory=dict)
-    inputs: dict[str, Uncertain] = Field(default_factory=dict)
-    members: int = Field(ge=1, le=MOST_MEMBERS)
+    inputs: dict[str, Any] | Path = Field(default_factory=dict)
+    designs: dict[str, Any] | Path | None = None
+    offsets: dict[str, Any] = Field(default_factory=dict)
+    members: _Members | None = None
+    tolerance: dict[str, PositiveFloat] = Field(default_factory=dict)
     seed: int = Field(0, ge=0)
-    design: Literal["random"] = "random"
+    design: Design = "random"
+    replicates: int = Field(16, ge=16, le=1024)
     times: _Numbers | None = None
     keep: Literal["fields", "quantities"] = "fields"
     quantiles: Annotated[tuple[Annotated[float, Field(ge=0, le=1)], ...], _OneOrMore] = (0.05, 0.5, 0.95)
     exceedance: dict[str, _Numbers] = Field(default_factory=dict)
     confidence: float = Field(0.95, gt=0, lt=1)
-    correct_with: Literal["none"] | None = None
+    # None stands for the default, which depends on the model; `corrected` is false for `none`.
+    correct_with: Correction | None = None
+    corrected: bool = Field(True, exclude=True)
+    sensitivity: Sensitivity | None = None
+    guard: Literal["physics", "range"] | None = None
+    solver_budget: Annotated[float, BeforeValidator(_minutes), Field(ge=0)] = 10.0
 
-
-@dataclass(frozen=True)
-class Plan:
-    """A study with its model loaded and its files read: all that a worker needs."""
-
-    study: Study
-    model: Model
-    distributions: Mapping[str, Distribution]
-    times: tuple[float, ...]
-
-    @property
-    def coordinates(self) -> Arrays:
-        return self.model.problem.coordinates(self.times)
-
-    @property
-    def kept(self) -> dict[str, Variable]:
-        """The variables stored for each member."""
-        variables = {**self.model.problem.inputs, **self.model.problem.outputs}
-        return {name: v for name, v in variables.items() if self.study.keep == "fields" or not v.is_field}
-
-    @property
-    def summarised(self) -> dict[str, Variable]:
-        """The outputs of which only each shard's moments are stored."""
-        return {name: v for name, v in self.model.problem.outputs.items() if name not in self.kept}
-
-    def thresholds(self, name: str) -> tuple[float, ...]:
-        return tuple(sorted(set(self.study.exceedance.get(name, ()))))
-
-    def inputs(self, members: range, batch: int) -> Iterator[Arrays]:
-        return sample(self.distributions, self.study.seed, members, batch)
-
-    def identity(self) -> dict[str, Any]:
-        """All that a member depends on, and what is kept of it."""
-        return {
-            "model": self.model.fingerprint,
-            "problem": dataclasses.asdict(self.model.problem),
-            "inputs": {name: distribution.identity() for name, distribution in self.distributions.items()},
-            "design": self.study.design,
-            "seed": self.study.seed,
-            "times": list(self.times),
-            "keep": self.study.keep,
-        }
-
-    def description(self) -> dict[str, Any]:
-        """The whole study as JSON values, with every default filled in."""
-        written = self.study.model_dump(mode="json", exclude={"inputs", "problem"})
-        return written | self.identity() | {"model": self.study.model}
-
-
-def plan_study(source: Source) -> Plan:
-    """Read a study, and refuse whatever can be seen to be wrong before any member runs."""
-    study, base = read(Study, source)
-    model = load_model(study.model, study.problem, base)
-    problem = model.problem
-    for section, given, known in (
-        ("inputs", study.inputs, problem.inputs),
-        ("exceedance", study.exceedance, problem.outputs),
-    ):
-        for name in given.keys() - known.keys():
-            raise ShoalError(f"{section}: {problem.name} has no '{name}': {suggestion(name, known)}")
-    times = check_times(problem, study.times)
-    model.check(times)
-    built = {name: spec.build(cast(FieldProblem, problem), base) for name, spec in study.inputs.items()}
-    plan = Plan(study, guarded(model), problem.default_inputs() | built, times)
-    if objections := plan.model.objections(next(plan.inputs(range(1), 1))):
-        raise ShoalError(f"member 0 cannot be solved: {objections[0]}")
-    return plan
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_short_forms(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        values = dict(given)
+        if (correction := values.get("correct_with")) in ("none", False):
+            values |= {"correct_with": None, "corrected": False}
+        elif isinstance(correction, str | Path) or callable(correction):
+            values["correct_with"] = {"model": correction}
+        if isinstance(values.get("sensitivity"), bool):
+            values["sensitivity"] = {} if values["sensitivity"] else None
+        if isinstance(problem := values.get("problem"), Mapping) and isinstance(values.get("inputs", {}), Mapping):
+            uncertain = {k: v for k, v in problem.items() if isinstance(v, Mapping) and "distribution" in v}
+            for name in uncertain.keys() & values.get("inputs", {}).keys():
+                raise ValueError(f"'{name}' is under both problem and inputs: keep one")
+            values["problem"] = {name: value for name, value in problem.items() if name not in uncertain}
+            values["inputs"] = {**values.get("inputs", {}), **uncertain}
+        if values.get("members") is not None and values.get("tolerance"):
+            raise ValueError("'tolerance' chooses the number of members: drop it or 'members'")
+        return values

@@ -1,10 +1,12 @@
 """Who does a run's work: the protocol, and the threads of this process."""
 
 import os
+import threading
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
 from typing import Protocol, TypeVar
 
+from shoal.physics.interruption import interruptible
 from shoal.physics.model import Device
 
 Item = TypeVar("Item")
@@ -16,8 +18,16 @@ class Workers(Protocol):
     def executor(self) -> Executor:
         """Runs Dask's tasks."""
 
-    def map(self, task: Callable[[Item, Device], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
-        """`task` of each item, in the order of completion. An item may be run more than once."""
+    @property
+    def size(self) -> int: ...
+
+    def on_each_node(self, task: Callable[[], Result]) -> dict[str, Result]:
+        """Its result on every machine where a worker may run."""
+
+    def map(
+        self, task: Callable[[Item, Device], Result], items: Iterable[Item], cpus: int = 1
+    ) -> Generator[Result, None, None]:
+        """`task` of each item, each with `cpus` to itself, in the order of completion. An item may be run again."""
 
 
 def cores() -> int:
@@ -39,7 +49,11 @@ class Threads:
 
     def __init__(self, device: Device = "cpu") -> None:
         self.device = device
-        self.executor = ThreadPoolExecutor(cores() if device == "cpu" else 1)
+        self.size = cores() if device == "cpu" else 1
+        self.executor = ThreadPoolExecutor(self.size)
+
+    def on_each_node(self, task: Callable[[], Result]) -> dict[str, Result]:
+        return {"here": task()}
 
     def __enter__(self) -> "Threads":
         return self
@@ -47,5 +61,16 @@ class Threads:
     def __exit__(self, *_: object) -> None:
         self.executor.shutdown(cancel_futures=True)
 
-    def map(self, task: Callable[[Item, Device], Result], items: Iterable[Item]) -> Generator[Result, None, None]:
-        return results([self.executor.submit(task, item, self.device) for item in items])
+    def map(
+        self, task: Callable[[Item, Device], Result], items: Iterable[Item], cpus: int = 1
+    ) -> Generator[Result, None, None]:
+        places, stopping = threading.Semaphore(max(1, cores() // cpus)), threading.Event()
+
+        def run(item: Item) -> Result:
+            with places, interruptible(stopping):
+                return task(item, self.device)
+
+        try:
+            yield from results([self.executor.submit(run, item) for item in items])
+        finally:
+            stopping.set()

@@ -27,6 +27,8 @@ class Burgers:
     grid: int = 64
 
     name: ClassVar[str] = "burgers"
+    forms: ClassVar[tuple[tuple[str, ...], ...]] = (("initial",),)
+    uncertain: ClassVar[tuple[str, ...]] = ("viscosity",)
     periodic: ClassVar[bool] = True
     components: ClassVar[tuple[str, ...]] = ("u", "v")
     default_times: ClassVar[tuple[float, ...]] = tuple(k / 10 for k in range(1, 11))

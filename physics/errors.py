@@ -8,6 +8,10 @@ class ShoalError(Exception):
     """Something the user can put right. The message is one line that names the cause and the fix."""
 
 
+class OutOfRange(ShoalError):
+    """An emulator could answer, but was never measured there."""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The tail of a message about an unknown name: its likely spelling, or else all the choices."""
     choices = sorted(known)

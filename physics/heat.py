@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
+from scipy.special import ndtri
 
 from shoal.physics.errors import ShoalError
 from shoal.physics.problem import Arrays, Distribution, Variable, check_grid, check_positive
@@ -31,6 +32,8 @@ class Heat:
     source_width: float = 0.0
 
     name: ClassVar[str] = "heat"
+    forms: ClassVar[tuple[tuple[str, ...], ...]] = (("initial",),)
+    uncertain: ClassVar[tuple[str, ...]] = ("diffusivity", "source", "source_x", "source_y", "source_width")
     components: ClassVar[tuple[str, ...]] = ("u",)
     default_times: ClassVar[tuple[float, ...]] = tuple(k / 10 for k in range(1, 11))
     inputs: ClassVar[Mapping[str, Variable]] = {
@@ -92,8 +95,13 @@ class Hills:
     width: float = 0.1
     scatter: float = 0.1
 
+    dimension: ClassVar[int] = 2
+
     def draw(self, generator: np.random.Generator, count: int) -> np.ndarray:
         return generator.standard_normal((count, 2))
+
+    def transform(self, uniforms: np.ndarray) -> np.ndarray:
+        return ndtri(uniforms)
 
     def realise(self, draws: np.ndarray) -> np.ndarray:
         x, y = (0.5 + self.scatter * draws).T
@@ -111,9 +119,14 @@ class Noise:
     low: float = 0.0
     high: float = 1.0
 
+    dimension: ClassVar[int] = 2
+
     def draw(self, generator: np.random.Generator, count: int) -> np.ndarray:
         """A seed for each member, as a whole block of fields could be large."""
         return generator.integers(2**63, size=(count, 2))
+
+    def transform(self, uniforms: np.ndarray) -> np.ndarray:
+        return (uniforms * 2**53).astype(np.int64)
 
     def realise(self, draws: np.ndarray) -> np.ndarray:
         fields = [np.random.default_rng(seed).uniform(self.low, self.high, self.shape) for seed in draws]

@@ -4,6 +4,7 @@ Stencil formulas are too long for LLVM's loop vectoriser to take reliably. Writt
 are vector code by construction: one AVX-512 register, or several AVX2 or NEON ones.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -57,9 +58,9 @@ def aligned(size: int) -> np.ndarray:
     return memory[skip : skip + size]
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    return builder.bitcast(builder.gep(array.data, [arguments[1]]), _VECTOR.as_pointer())
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
+    data = context.make_array(kind)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), _VECTOR.as_pointer())
 
 
 @intrinsic
@@ -67,7 +68,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
     """Sixteen values of a contiguous float32 array from flat `index` on. Bounds are not checked."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=4, typ=_VECTOR)
+        return builder.load(_address(context, builder, signature.args[0], *arguments), align=4, typ=_VECTOR)
 
     return _lanes(array, types.intp), emit
 
@@ -77,7 +78,7 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     """The inverse of `load`."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
+        builder.store(arguments[2], _address(context, builder, signature.args[0], *arguments[:2]), align=4)
 
     return types.void(array, types.intp, _lanes), emit
 
@@ -122,20 +123,46 @@ def _pick(comparison: str) -> Callable[..., Any]:
 _define(operator.add, _fused("fadd"))
 _define(operator.sub, _fused("fsub"))
 _define(operator.mul, _fused("fmul"))
+_define(operator.truediv, _fused("fdiv"))
 _define(max, _pick(">"))
 _define(min, _pick("<"))
 
 
+def _define_unary(operation: Callable[..., Any], name: str) -> None:
+    @intrinsic
+    def apply(_: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            kind = ir.FunctionType(_VECTOR, [_VECTOR])
+            function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{WIDTH}f32")
+            return builder.call(function, arguments)
+
+        return _lanes(_lanes), emit
+
+    @overload(operation)
+    def select(value):  # type: ignore[no-untyped-def]
+        return (lambda value: apply(value)) if value == _lanes else None
+
+
+_define_unary(abs, "fabs")
+_define_unary(math.sqrt, "sqrt")
+
+
 @intrinsic
-def _magnitude(_: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(_VECTOR, [_VECTOR])
-        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fabs.v{WIDTH}f32")
-        return builder.call(function, arguments)
+def transpose(_: Any, source: Any, start: Any, stride: Any, target: Any, place: Any, pitch: Any) -> Any:
+    """Copy a 16 × 16 block, transposed. Its rows are `stride` apart in the source and `pitch` in the target."""
 
-    return _lanes(_lanes), emit
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        def rows(side: int) -> list[Any]:
+            array, first, step = arguments[side : side + 3]
+            places = (builder.add(first, builder.mul(step, step.type(row))) for row in range(WIDTH))
+            return [_address(context, builder, signature.args[side], array, at) for at in places]
 
+        half = WIDTH // 2
+        zips = [ir.VectorType(_INDEX, WIDTH)([low + k // 2 + k % 2 * WIDTH for k in range(WIDTH)]) for low in (0, half)]
+        block = [builder.load(row, align=4, typ=_VECTOR) for row in rows(0)]
+        for _ in range(WIDTH.bit_length() - 1):
+            block = [builder.shuffle_vector(block[k], block[k + half], order) for k in range(half) for order in zips]
+        for values, row in zip(block, rows(3), strict=True):
+            builder.store(values, row, align=4)
 
-@overload(abs)
-def _absolute(value):  # type: ignore[no-untyped-def]
-    return (lambda value: _magnitude(value)) if value == _lanes else None
+    return types.void(source, types.intp, types.intp, target, types.intp, types.intp), emit

@@ -1,12 +1,13 @@
 """The protocol that networks, solvers and wrappers of both share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import Literal, Protocol
 
 import numpy as np
 
-from shoal.physics.problem import Arrays, FieldProblem, Problem
+from shoal.physics.problem import Arrays, FieldProblem, Problem, Variable
 
 Device = Literal["cpu", "cuda"]
 
@@ -25,6 +26,15 @@ STATUS_FLAGS = {
 }
 
 
+@dataclass(frozen=True)
+class Needs:
+    """Whether a model can use a GPU, the CPUs that one evaluation occupies, and the seconds that it takes to begin."""
+
+    gpu: bool = False
+    cpus: int = 1
+    overhead: float = 0.0
+
+
 class Model(Protocol):
     """A model is small and picklable. It builds kernels and moves weights to a device on first use."""
 
@@ -39,7 +49,7 @@ class Model(Protocol):
         """A hash that changes whenever the answers would."""
 
     @property
-    def uses_gpu(self) -> bool: ...
+    def needs(self) -> Needs: ...
 
     @property
     def method(self) -> str:
@@ -49,17 +59,108 @@ class Model(Protocol):
     def scope(self) -> str:
         """What the model covers, in words."""
 
+    def outputs(self, times: Sequence[float]) -> Mapping[str, Variable]:
+        """Those of its problem's outputs that it gives."""
+
     def cost(self, times: Sequence[float]) -> float:
         """Nominal seconds per member on one core. It is a formula, so that shard layouts repeat."""
 
     def check(self, times: Sequence[float]) -> None:
-        """Raise ShoalError unless the model covers its problem's settings and these times."""
+        """Raise ShoalError unless the model covers its problem's settings and these times, if there are any."""
 
     def objections(self, inputs: Arrays) -> dict[int, str]:
         """The members that lie outside the model's range, each with the reason."""
 
     def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
-        """The problem's outputs and a `status`, for every member, in range or not."""
+        """Its outputs and a `status`, for every member, in range or not."""
+
+
+class Unrestricted:
+    """The parts of a model that gives all its problem's outputs, for any input, on one CPU."""
+
+    problem: Problem
+
+    @property
+    def needs(self) -> Needs:
+        return Needs()
+
+    def outputs(self, times: Sequence[float]) -> Mapping[str, Variable]:
+        return {name: v for name, v in self.problem.outputs.items() if times or "time" not in v.dims}
+
+    def check(self, times: Sequence[float]) -> None:
+        pass
+
+    def objections(self, inputs: Arrays) -> dict[int, str]:
+        return {}
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """A model that is `inner` in all that a subclass leaves alone."""
+
+    inner: Model
+
+    @property
+    def name(self) -> str:
+        return self.inner.name
+
+    @property
+    def problem(self) -> Problem:
+        return self.inner.problem
+
+    @property
+    def fingerprint(self) -> str:
+        return self.inner.fingerprint
+
+    @property
+    def needs(self) -> Needs:
+        return self.inner.needs
+
+    @property
+    def method(self) -> str:
+        return self.inner.method
+
+    @property
+    def scope(self) -> str:
+        return self.inner.scope
+
+    def outputs(self, times: Sequence[float]) -> Mapping[str, Variable]:
+        return self.inner.outputs(times)
+
+    def cost(self, times: Sequence[float]) -> float:
+        return self.inner.cost(times)
+
+    def check(self, times: Sequence[float]) -> None:
+        self.inner.check(times)
+
+    def objections(self, inputs: Arrays) -> dict[int, str]:
+        return self.inner.objections(inputs)
+
+    def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
+        return self.inner.evaluate(inputs, times, device)
+
+
+def count_of(arrays: Arrays) -> int:
+    return len(next(iter(arrays.values())))
+
+
+def rows_of(arrays: Arrays, rows: np.ndarray | slice) -> Arrays:
+    return {name: values[rows] for name, values in arrays.items()}
+
+
+def failures(model: Model, times: Sequence[float], count: int) -> Arrays:
+    """The outputs of members that have failed, to be overwritten by those that do not."""
+    coordinates = model.problem.coordinates(times)
+    outputs = {
+        name: np.full((count, *variable.shape(coordinates)), 0 if variable.is_flag else np.nan, variable.dtype)
+        for name, variable in model.outputs(times).items()
+    }
+    return outputs | {"status": np.full(count, Status.FAILED, np.int8)}
+
+
+def fill(outputs: Arrays, rows: np.ndarray | slice, answers: Arrays) -> None:
+    for name, values in outputs.items():
+        values[rows] = answers[name]
 
 
 def answer(problem: FieldProblem, frames: np.ndarray) -> Arrays:

@@ -1,10 +1,11 @@
 """What studies and models need to know of an equation."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
+from pydantic_core import to_jsonable_python
 
 from shoal.physics.errors import ShoalError
 
@@ -20,11 +21,18 @@ SMALLEST_GRID, LARGEST_GRID = 16, 2048
 
 @dataclass(frozen=True)
 class Variable:
-    """One member's share of a named array. With the dimension `x` it is a field, else a quantity."""
+    """One member's share of a named array. With the dimension `x` it is a field, else a quantity.
+
+    An output of integers is a flag: it is stored, and has no statistics.
+    """
 
     dims: tuple[str, ...]
     dtype: str
     description: str
+
+    @property
+    def is_flag(self) -> bool:
+        return np.dtype(self.dtype).kind != "f"
 
     @property
     def is_field(self) -> bool:
@@ -40,8 +48,15 @@ class Variable:
 class Distribution(Protocol):
     """Drawing is split from realising, so that a whole block is drawn cheaply and only a part is built."""
 
+    @property
+    def dimension(self) -> int:
+        """How many random numbers a member takes."""
+
     def draw(self, generator: np.random.Generator, count: int) -> np.ndarray:
         """The random numbers behind `count` members, one row each."""
+
+    def transform(self, uniforms: np.ndarray) -> np.ndarray:
+        """Rows like those of `draw`, from (member, dimension) numbers in (0, 1)."""
 
     def realise(self, draws: np.ndarray) -> np.ndarray:
         """The inputs that rows of `draw` stand for."""
@@ -54,13 +69,29 @@ class Problem(Protocol):
     """A frozen dataclass, whose fields are the settings under a study's `problem` key."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
-    name: ClassVar[str]
-    inputs: ClassVar[Mapping[str, Variable]]
-    outputs: ClassVar[Mapping[str, Variable]]
-    default_times: ClassVar[tuple[float, ...]]
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def inputs(self) -> Mapping[str, Variable]: ...
+
+    @property
+    def forms(self) -> tuple[tuple[str, ...], ...]:
+        """The sets of inputs that each describe a member whole. The first is the usual one."""
+
+    @property
+    def uncertain(self) -> tuple[str, ...]:
+        """The settings that may differ from member to member."""
+
+    @property
+    def outputs(self) -> Mapping[str, Variable]: ...
+
+    @property
+    def default_times(self) -> tuple[float, ...]: ...
 
     def coordinates(self, times: Sequence[float]) -> Arrays:
-        """The labels along every dimension of the inputs and outputs."""
+        """The labels along every dimension of the outputs, and those of the inputs that have a fixed length."""
 
     def default_inputs(self) -> dict[str, Distribution]: ...
 
@@ -68,7 +99,8 @@ class Problem(Protocol):
 class FieldProblem(Problem, Protocol):
     """A problem whose one input, `initial`, is a (component, x, y) state that evolves in time."""
 
-    components: ClassVar[tuple[str, ...]]
+    @property
+    def components(self) -> tuple[str, ...]: ...
 
     @property
     def grid(self) -> int: ...
@@ -85,6 +117,13 @@ class FieldProblem(Problem, Protocol):
 
     def observe(self, frames: np.ndarray) -> Arrays:
         """All outputs of (member, time, component, x, y) states. Any NaN or infinity shows in a quantity."""
+
+
+def settings_of(problem: Problem) -> dict[str, Any]:
+    """As JSON values, so that they equal what a store or a card gives back."""
+    return dict(
+        to_jsonable_python({field.name: getattr(problem, field.name) for field in fields(problem) if field.repr})
+    )
 
 
 def check_positive(name: str, value: float) -> None:

@@ -1,15 +1,23 @@
 """The one callback through which lower layers say how far they are."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Progress:
+    """`note` is a line for the user. `seconds` holds the durations of what has finished since the last report.
+
+    A stage's first report tells what earlier runs have done.
+    """
+
     stage: str
     done: int
     total: int
     figures: Mapping[str, float] = field(default_factory=dict)
+    model: str = ""
+    note: str = ""
+    seconds: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
 
 Report = Callable[[Progress], None]

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numba import njit
+from scipy.special import ndtri
 
 from shoal.physics.periodic import bounds, separable_product
 
@@ -29,6 +30,15 @@ class FourierStates:
     amplitude: float = 2.0
     offset: float = 1.0
     components: int = 2
+
+    @property
+    def dimension(self) -> int:
+        return self.components * (2 * (2 * max(self.modes) + 1) ** 2 + 1)
+
+    def transform(self, uniforms: np.ndarray) -> np.ndarray:
+        """The offsets take the first numbers, which a Sobol sequence spreads best."""
+        offsets, waves = np.split(uniforms.reshape(len(uniforms), -1, self.components).swapaxes(1, 2), [1], axis=2)
+        return np.concatenate([ndtri(waves) if self.coefficients == "normal" else waves, 2 * offsets - 1], axis=-1)
 
     def draw(self, generator: np.random.Generator, count: int) -> np.ndarray:
         sample = generator.standard_normal if self.coefficients == "normal" else generator.random
@@ -59,6 +69,13 @@ class PerturbedState:
 
     state: np.ndarray
     noise: FourierStates
+
+    @property
+    def dimension(self) -> int:
+        return self.noise.dimension
+
+    def transform(self, uniforms: np.ndarray) -> np.ndarray:
+        return self.noise.transform(uniforms)
 
     def draw(self, generator: np.random.Generator, count: int) -> np.ndarray:
         return self.noise.draw(generator, count)

@@ -10,7 +10,7 @@ import numpy as np
 from shoal.physics.burgers import Burgers, comoving_frame
 from shoal.physics.errors import ShoalError
 from shoal.physics.lanes import WIDTH
-from shoal.physics.model import Device, answer
+from shoal.physics.model import Device, Unrestricted, answer
 from shoal.physics.periodic import bounds, resample, roughness
 from shoal.physics.problem import LARGEST_GRID, Arrays
 from shoal.physics.rollout import rollout
@@ -41,14 +41,13 @@ class _Unresolved(Exception):
 
 
 @dataclass(frozen=True)
-class BurgersSolver:
+class BurgersSolver(Unrestricted):
     """Sixth order in space and third in time. `refinement` multiplies the points per side."""
 
     problem: Burgers
     refinement: float = 1.0
 
     name: ClassVar[str] = "burgers/solver"
-    uses_gpu: ClassVar[bool] = False
     method: ClassVar[str] = "sixth-order finite differences"
     scope: ClassVar[str] = (
         f"t ≤ {_LATEST_TIME:g}, any grid, viscosity ≤ {_LARGEST_VISCOSITY:g}, "
@@ -68,7 +67,7 @@ class BurgersSolver:
         return 2.4e-9 * points**3 * max(times[-1], _STRIDE) ** 0.5 + 1e-8 * self.problem.grid**2 * len(times)
 
     def check(self, times: Sequence[float]) -> None:
-        if times[-1] > _LATEST_TIME:
+        if times and times[-1] > _LATEST_TIME:
             raise ShoalError(f"{self.name} stops at t = {_LATEST_TIME:g}, not {times[-1]:g}: ask for less")
         if self.problem.viscosity > _LARGEST_VISCOSITY:
             raise ShoalError(f"{self.name} steps explicitly: give a viscosity up to {_LARGEST_VISCOSITY:g}")

@@ -8,30 +8,23 @@ import numpy as np
 from scipy import fft, special
 
 from shoal.physics.heat import Heat
-from shoal.physics.model import Device, answer
+from shoal.physics.model import Device, Unrestricted, answer
 from shoal.physics.problem import Arrays
 
 
 @dataclass(frozen=True)
-class HeatSolver:
+class HeatSolver(Unrestricted):
     """Each mode follows û(t) = û(0) e^(−λt) + f̂ (1 − e^(−λt)) / λ, with λ = α |k|²."""
 
     problem: Heat
 
     name: ClassVar[str] = "heat/solver"
-    uses_gpu: ClassVar[bool] = False
     method: ClassVar[str] = "exact sine or Fourier series"
     scope: ClassVar[str] = "any time, setting and state"
     fingerprint: ClassVar[str] = "heat/solver revision 1"
 
     def cost(self, times: Sequence[float]) -> float:
         return 1.5e-8 * self.problem.grid**2 * (1 + len(times))
-
-    def check(self, times: Sequence[float]) -> None:
-        pass
-
-    def objections(self, inputs: Arrays) -> dict[int, str]:
-        return {}
 
     def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
         n, forcing = self.problem.grid, self.problem.forcing()

@@ -8,7 +8,13 @@ settings.load_profile("seeded")
 @pytest.fixture
 def study():
     """A study of several shards that takes a fraction of a second."""
-    return {"model": "burgers/stencil", "members": 150, "times": [0.1, 0.2], "exceedance": {"u": [0.5]}}
+    return {
+        "model": "burgers/stencil",
+        "members": 150,
+        "times": [0.1, 0.2],
+        "exceedance": {"u": [0.5]},
+        "correct_with": "none",
+    }
 
 
 @pytest.fixture

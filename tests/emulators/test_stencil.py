@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import shoal
-from shoal.emulators.network import settings_of, torch_engine
+from shoal.emulators.network import setting_tensors, torch_engine
 from shoal.emulators.stencil import sweep
 from shoal.physics.measures import relative_error
 from support import DEVICES, TIMES, cole_hopf, frames, states
@@ -38,7 +38,7 @@ def test_the_module_trains_on_the_formula_that_it_infers_with():
     model = shoal.load("burgers/stencil").model
     network = model.design.build(model.problem)
     network.load_weights(model.weights)
-    arguments = (torch.from_numpy(states(2))[:, None], 0.1, settings_of([model.problem] * 2, ["viscosity"], "cpu"))
+    arguments = (torch.from_numpy(states(2))[:, None], 0.1, setting_tensors([model.problem] * 2, ["viscosity"], "cpu"))
     torch.testing.assert_close(network.train()(*arguments), network.eval()(*arguments), atol=2e-5, rtol=0)
 
 

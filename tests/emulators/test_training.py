@@ -14,7 +14,8 @@ from shoal.emulators.team import Team
 from shoal.emulators.training import Trainer
 from shoal.ensemble.catalogue import shipped
 from shoal.ensemble.documents import read
-from shoal.ensemble.recipe import Recipe, plan_course, recipe_record
+from shoal.ensemble.recipe import Recipe, plan_course
+from shoal.ensemble.teaching import plan_recipe
 from shoal.physics.measures import relative_error
 from support import ENVIRONMENT, ROOT, Interrupt, files, interrupt_at, states
 
@@ -178,5 +179,6 @@ def test_a_damaged_folder_is_refused(damaged, tmp_path):
 
 @pytest.mark.parametrize("name", shipped())
 def test_shipped_weights_come_from_the_recipe_in_examples(name):
-    recipe, base = read(Recipe, ROOT / "examples" / f"{name.replace('/', '_')}.yaml")
-    assert json.loads((shipped()[name] / "recipe.json").read_text()) == recipe_record(recipe, plan_course(recipe, base))
+    record = plan_recipe(ROOT / "examples" / f"{name.replace('/', '_')}.yaml").record
+    assert json.loads((shipped()[name] / "recipe.json").read_text()) == record
+    assert shoal.load(name).model.residuals.spread

@@ -1,0 +1,172 @@
+"""A replica: it holds the served models, and answers a batch of requests with as few evaluations as it can."""
+
+import io
+import json
+import logging
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+from functools import lru_cache
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from pydantic_core import from_json, to_json
+
+from shoal.cluster.serving import umbridge
+from shoal.cluster.serving.messages import NPZ, Call, Limits, Prediction, Refusal, Reply
+from shoal.emulators.devices import DeviceChoice
+from shoal.ensemble.function import Function
+from shoal.ensemble.guard import Guard
+from shoal.ensemble.inputs import member_bytes
+from shoal.ensemble.prediction import Predictor, evaluate
+from shoal.ensemble.sampling import Draws
+from shoal.physics.errors import ShoalError, suggestion
+from shoal.physics.model import Model, Status, count_of, rows_of
+from shoal.physics.problem import Arrays
+from shoal.physics.settings import check
+
+_WARM_UP_SECONDS = 1.0
+
+
+class _Admitted(NamedTuple):
+    call: Call
+    model: Model
+    inputs: Arrays
+    times: tuple[float, ...]
+    # Requests with one key are evaluated together.
+    key: tuple[Any, ...]
+
+
+def check_settings(model: Model | Function, settings: Mapping[str, Any]) -> None:
+    """A request may set the problem, but nothing of the model's own, such as a launcher."""
+    known = (
+        []
+        if isinstance(model, Function)
+        else [f.name for f in fields(model.problem) if f.repr and f.name != "constants"]
+    )
+    for name in settings.keys() - known:
+        raise ShoalError(f"'{name}' is not a setting of the problem: {suggestion(name, known) if known else 'drop it'}")
+
+
+class Replica:
+    def __init__(self, models: Mapping[str, Model | Function], limits: Limits, device: DeviceChoice) -> None:
+        self._models, self._limits, self._device = models, limits, device
+        self._variant = lru_cache(maxsize=64)(self._vary)
+        for model in models.values():
+            if not isinstance(model, Function) and (usual := model.problem.default_inputs()):
+                times = model.problem.default_times[:1]
+                if model.cost(times) + model.needs.overhead < _WARM_UP_SECONDS:
+                    evaluate(model, next(Draws(usual, {}, 1, 0).inputs(range(1), 1)), times, self._place(model))
+
+    def answer(self, name: str, calls: Sequence[Call]) -> list[Reply]:
+        """Each request is checked alone, so a bad one fails alone."""
+        replies, groups = {}, dict[tuple[Any, ...], dict[int, _Admitted]]()
+        for place, call in enumerate(calls):
+            try:
+                admitted = self._admit(name, call)
+            except Exception as error:
+                replies[place] = _refusal(error)
+            else:
+                if isinstance(admitted, Reply):
+                    replies[place] = admitted
+                else:
+                    groups.setdefault(admitted.key, {})[place] = admitted
+        for group in groups.values():
+            replies |= zip(group, self._evaluate(list(group.values())), strict=True)
+        return [replies[place] for place in range(len(calls))]
+
+    def _vary(self, name: str, settings: str) -> Model | Function:
+        model, changes = self._models[name], json.loads(settings)
+        check_settings(model, changes)
+        if isinstance(model, Function) or not changes:
+            return model
+        current = {field.name: getattr(model.problem, field.name) for field in fields(model.problem)}
+        return cast(Model, replace(cast(Any, model), problem=check(type(model.problem), current | changes, "settings")))
+
+    def _admit(self, name: str, call: Call) -> _Admitted | Reply:
+        request = self._read(call)
+        settings = json.dumps(request.settings, sort_keys=True)
+        own = self._variant(name, settings)
+        inputs: Any = request.inputs
+        if call.action != "predict":
+            vectors = umbridge.Vectors(own, request.times)
+            if call.action != "Evaluate":
+                return Reply(200, vectors.sizes(call.action))
+            inputs = vectors.inputs(request.inputs["input"])
+        if any(
+            isinstance(values, list | np.ndarray) and np.shape(values[:1]) and len(values) > self._limits.members
+            for values in inputs.values()
+        ):
+            raise Refusal(413, f"a request holds at most {self._limits.members:,} members: split it, or submit a study")
+        model, arrays, times = Predictor(own).admit(inputs, request.times, request.fallback)
+        count, cost = count_of(arrays), model.cost(times)
+        if isinstance(model, Guard) and model.solver:
+            cost += model.solver.cost(times) * len(model.doubts(arrays, times)) / count
+        size = (
+            count
+            * member_bytes(model.outputs(times), model.problem.coordinates(times))
+            * (1 if call.wanted_as == NPZ else 4)
+        )
+        if count * cost > self._limits.seconds or size > self._limits.answer_bytes:
+            raise Refusal(
+                413, f"this takes about {count * cost:.2g} s and {size / 1e6:.2g} MB: ask for less, or submit a study"
+            )
+        layout = tuple((key, values.shape[1:], values.dtype) for key, values in arrays.items())
+        return _Admitted(call, model, arrays, times, (settings, times, request.fallback, layout))
+
+    def _read(self, call: Call) -> Prediction:
+        try:
+            if call.given_as == NPZ:
+                if (
+                    sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(call.body)).infolist())
+                    > self._limits.body_bytes
+                ):
+                    raise Refusal(413, f"the arrays are over {self._limits.body_bytes >> 20} MB: send fewer members")
+                given = from_json(call.options) | {"inputs": dict(np.load(io.BytesIO(call.body)))}
+            else:
+                given = dict(from_json(call.body))
+                given = given if call.action == "predict" else umbridge.as_prediction(given)
+        except (ValueError, TypeError, OSError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+            raise ShoalError(f"the body is not {call.given_as} that can be read ({error!s:.100})") from None
+        return check(Prediction, given, "request")
+
+    def _evaluate(self, group: Sequence[_Admitted]) -> list[Reply]:
+        first = group[0]
+        try:
+            inputs = {key: np.concatenate([admitted.inputs[key] for admitted in group]) for key in first.inputs}
+            outputs = evaluate(first.model, inputs, first.times, self._place(first.model))
+        except Exception as error:
+            return [_refusal(error)] if len(group) == 1 else [self._evaluate([admitted])[0] for admitted in group]
+        ends = np.cumsum([count_of(admitted.inputs) for admitted in group]).tolist()
+        return [
+            _write(a, rows_of(outputs, slice(end - count_of(a.inputs), end)))
+            for a, end in zip(group, ends, strict=True)
+        ]
+
+    def _place(self, model: Model) -> DeviceChoice:
+        return self._device if model.needs.gpu else "cpu"
+
+
+def _write(admitted: _Admitted, outputs: Arrays) -> Reply:
+    call, model, _, times, _ = admitted
+    if call.action == "Evaluate":
+        if outputs["status"][0] == Status.FAILED:
+            return Reply(422, f"{model.name} failed on this input".encode())
+        return Reply(
+            200, to_json({"output": [outputs[name].ravel().tolist() for name in umbridge.output_names(model, times)]})
+        )
+    if call.wanted_as == NPZ:
+        np.savez(content := io.BytesIO(), allow_pickle=False, **outputs, **({"time": np.array(times)} if times else {}))
+        return Reply(200, content.getvalue())
+    dims = {name: ["member", *variable.dims] for name, variable in model.outputs(times).items()}
+    answer = {"model": model.name, "times": times, "dims": dims, "outputs": {k: v.tolist() for k, v in outputs.items()}}
+    return Reply(200, to_json(answer, inf_nan_mode="null"))
+
+
+def _refusal(error: Exception) -> Reply:
+    if isinstance(error, Refusal):
+        return Reply(error.code, error.message.encode())
+    if isinstance(error, ShoalError):
+        return Reply(422, str(error).encode(errors="replace"))
+    logging.getLogger("ray.serve").error("a request failed", exc_info=error)
+    return Reply(500, f"the model raised {type(error).__name__}".encode())

@@ -1,0 +1,133 @@
+"""Starting and stopping the replicas and the front."""
+
+import asyncio
+import contextlib
+import math
+import os
+import signal
+import uuid
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import ray
+import uvicorn
+from ray import serve
+
+from shoal.cluster.access import check_address, listen
+from shoal.cluster.connection import capacity, connect, restore_home
+from shoal.cluster.metrics import Metrics, model_label
+from shoal.cluster.serving.app import build_app
+from shoal.cluster.serving.batcher import Batcher
+from shoal.cluster.serving.gate import Gate
+from shoal.cluster.serving.messages import Call, Limits, Reply
+from shoal.cluster.serving.replica import Replica
+from shoal.cluster.serving.studies import Studies
+from shoal.emulators.devices import DeviceChoice, narrow_choice
+from shoal.ensemble import catalogue
+from shoal.ensemble.function import Function
+from shoal.ensemble.place import locate
+from shoal.physics.errors import ShoalError
+from shoal.physics.model import Model
+from shoal.physics.problem import settings_of
+
+_MOST_BY_DEFAULT = 8
+
+
+class _Deployed:
+    def __init__(self, *arguments: Any) -> None:
+        # Serve is about to open a port for this replica on every interface. The node's own address is enough.
+        from ray.serve._private import replica
+
+        bind, own = replica.add_port_to_grpc_server, f"{ray.util.get_node_ip_address()}:0"
+        patch.object(replica, "add_port_to_grpc_server", lambda server, _: bind(server, own)).start()
+        restore_home()
+        self._replica = Replica(*arguments)
+
+    async def __call__(self, name: str, calls: list[Call]) -> list[Reply]:
+        return await asyncio.to_thread(self._replica.answer, name, calls)
+
+
+def run_server(
+    names: Sequence[str],
+    host: str,
+    port: int,
+    *,
+    replicas: tuple[int, int | None],
+    stores: str,
+    limits: Limits,
+    device: DeviceChoice,
+    address: str | None,
+    ready: Callable[[str], None],
+) -> None:
+    """Serve until interrupted. Replicas reserve no CPU, so that studies and jobs still find room."""
+    token, (fewest, most) = os.environ.get("SHOAL_TOKEN", ""), replicas
+    check_address(host, token)
+    if not 1 <= fewest <= (most or fewest):
+        raise ShoalError(f"replicas run from {fewest} to {most}: give at least 1, and no more than --max-replicas")
+    models, sources = _load(names)
+    device = narrow_choice(device, any(not isinstance(m, Function) and m.needs.gpu for m in models.values()))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with listen(host, port) as listening, contextlib.suppress(KeyboardInterrupt), connect(address, None, device):
+        cpus, gpus = capacity(device)
+        most, name = most or max(fewest, gpus or min(cpus // 2, _MOST_BY_DEFAULT)), f"shoal-{uuid.uuid4().hex[:8]}"
+        scaling = {"min_replicas": fewest, "max_replicas": most, "target_ongoing_requests": 1}
+        deployment = serve.deployment(
+            _Deployed,
+            autoscaling_config=scaling | {"upscale_delay_s": 5, "downscale_delay_s": 120, "look_back_period_s": 15},
+            max_ongoing_requests=4 * len(models) * most,
+            ray_actor_options={"num_cpus": 0, "num_gpus": 1 / math.ceil(most / gpus) if gpus else 0},
+            logging_config={"enable_access_log": False},
+        )
+        serve.start(proxy_location="Disabled", logging_config={"log_level": "WARNING"})
+        metrics = Metrics()
+        studies = Studies(models, sources, locate(stores), limits, metrics)
+        try:
+            handle = serve.run(deployment.bind(models, limits, "cuda" if gpus else "cpu"), name=name, route_prefix=None)
+            batchers = {
+                model: Batcher(
+                    partial(handle.remote, model), most + 1, limits, metrics, model_label(model, catalogue.names())
+                )
+                for model in models
+            }
+            app = build_app({key: _describe(model) for key, model in models.items()}, batchers, studies, metrics, token)
+            config = uvicorn.Config(Gate(app, token, limits, metrics), log_level="warning", lifespan="off", ws="none")
+            ready(f"http://{f'[{host}]' if ':' in host else host}:{listening.getsockname()[1]}")
+            uvicorn.Server(config).run([listening])
+        finally:
+            studies.close()
+            serve.delete(name)
+
+
+def _load(names: Sequence[str]) -> tuple[dict[str, Model | Function], dict[str, str]]:
+    """By default, all of the catalogue that can run here. A folder is served under its last name."""
+    models, sources = {}, dict[str, str]()
+    for source in names or catalogue.names():
+        model = catalogue.load_model(source, {})
+        try:
+            model.parameters() if isinstance(model, Function) else model.check(())
+        except ShoalError:
+            if names:
+                raise
+            continue
+        name = Path(source).resolve().name if source not in catalogue.names() and Path(source).is_dir() else source
+        if sources.setdefault(name, source) != source:
+            raise ShoalError(f"{sources[name]} and {source} would both be served as '{name}': rename one")
+        models[name] = model
+    return models, sources
+
+
+def _describe(model: Model | Function) -> dict[str, Any]:
+    inputs = {name: list(variable.dims) for name, variable in model.problem.inputs.items()}
+    if isinstance(model, Function):
+        return {"inputs": inputs}
+    outputs = {name: list(variable.dims) for name, variable in model.outputs(model.problem.default_times).items()}
+    return {
+        "method": model.method,
+        "covers": model.scope,
+        "inputs": inputs,
+        "outputs": outputs,
+        "settings": settings_of(model.problem),
+    }

@@ -1,0 +1,165 @@
+"""Studies that come over HTTP. They run one after another on the cluster's CPUs, into its own folder."""
+
+import hashlib
+import json
+import threading
+from collections.abc import Iterator, Mapping
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from shoal.cluster.exporter import metered
+from shoal.cluster.metrics import Metrics
+from shoal.cluster.placement import hire
+from shoal.cluster.serving.messages import Limits, Refusal
+from shoal.cluster.serving.replica import check_settings
+from shoal.ensemble import lifecycle
+from shoal.ensemble.function import Function
+from shoal.ensemble.inputs import member_bytes
+from shoal.ensemble.preparation import Prepared, prepare_study
+from shoal.ensemble.run import run_study
+from shoal.ensemble.store import open_store
+from shoal.ensemble.study import Study
+from shoal.ensemble.workers import Workers
+from shoal.physics.errors import ShoalError
+from shoal.physics.model import Model, Needs
+from shoal.physics.progress import Progress
+from shoal.physics.settings import check
+
+# Under any other key, text would name a file or a module.
+_WORDS = {"distribution", "coefficients", "design", "keep", "guard", "boundary", "solver_budget"}
+_REMEMBERED = 1000
+
+
+class Studies:
+    """`sources` has what each served model was loaded from."""
+
+    def __init__(
+        self,
+        models: Mapping[str, Model | Function],
+        sources: Mapping[str, str],
+        folder: Path,
+        limits: Limits,
+        metrics: Metrics,
+    ) -> None:
+        self._models, self._sources, self._folder = models, sources, folder
+        self._limits, self._metrics = limits, metrics
+        self._states: dict[str, dict[str, Any]] = {}
+        self._runner, self._lock, self._closed = ThreadPoolExecutor(1), threading.Lock(), False
+
+    def submit(self, document: Any) -> dict[str, Any]:
+        """A study is named by its content, so sending it again follows it, or resumes it."""
+        if not isinstance(document, dict):
+            raise ShoalError("a study is a JSON object")
+        name = hashlib.sha256(json.dumps(document, sort_keys=True).encode()).hexdigest()[:20]
+        with self._lock:
+            active = [key for key, state in self._states.items() if state["status"] in ("pending", "running")]
+            if name not in active:
+                if len(active) >= self._limits.studies:
+                    raise Refusal(429, f"{len(active)} studies are waiting: try again later")
+                prepared = self._prepare(document)
+                for old in [key for key in self._states if key not in active][:-_REMEMBERED]:
+                    del self._states[old]
+                self._states[name] = {"id": name, "status": "pending"}
+                self._runner.submit(self._run, prepared, self._states[name])
+        return self.state(name)
+
+    def state(self, name: str) -> dict[str, Any]:
+        if name in self._states:
+            return dict(self._states[name])
+        if name.isalnum() and len(name) == 20 and (held := lifecycle.attributes(self._path(name))):
+            return {"id": name, "status": "succeeded" if held["complete"] else "cancelled"}
+        raise Refusal(404, "there is no such study")
+
+    def results(self, name: str) -> xr.DataTree:
+        if (status := self.state(name)["status"]) != "succeeded":
+            raise Refusal(409, f"the study is {status}: ask once it has succeeded")
+        return open_store(self._path(name))
+
+    def cancel(self, name: str) -> dict[str, Any]:
+        if self.state(name)["status"] in ("pending", "running"):
+            self._states[name]["cancelling"] = True
+        return self.state(name)
+
+    def close(self) -> None:
+        self._closed = True
+        self._runner.shutdown(cancel_futures=True)
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{name}.zarr"
+
+    def _prepare(self, document: dict[str, Any]) -> Prepared:
+        correction = document.get("correct_with")
+        correction = dict(correction) if isinstance(correction, dict) else {"model": correction}
+        names: list[Any] = [
+            document.get("model"),
+            *([] if correction.get("model") in (None, "none", False) else [correction["model"]]),
+        ]
+        for name in names:
+            if not isinstance(name, str) or name not in self._models:
+                raise ShoalError(f"{name!r:.60} is not served: use one of {', '.join(self._models)}")
+        if correction.keys() - {"model", "members"}:
+            raise ShoalError("correct_with: only 'model' and 'members' can be given here")
+        for key in _texts({key: value for key, value in document.items() if key not in ("model", "correct_with")}, ""):
+            if key not in _WORDS:
+                raise ShoalError(f"'{key}' holds text, and a request cannot name files: give numbers")
+        study = check(Study, document, "study")
+        check_settings(self._models[names[0]], study.problem)
+        if (study.members or 0) > self._limits.study_members:
+            raise Refusal(413, f"a study here has at most {self._limits.study_members:,} members: ask for fewer")
+        document = document | {"model": self._sources[names[0]]}
+        if names[1:]:
+            document["correct_with"] = correction | {"model": self._sources[names[1]]}
+        plan = (prepared := prepare_study(document)).plan
+        self._check_size(plan.sampler.count * plan.cost, plan.sampler.count * member_bytes(plan.kept, plan.coordinates))
+        return prepared
+
+    def _check_size(self, seconds: float, size: float = 0) -> None:
+        if seconds > self._limits.study_seconds or size > self._limits.study_bytes:
+            most = f"{self._limits.study_seconds:g} s of one core and {self._limits.study_bytes / 1e9:g} GB"
+            raise Refusal(413, f"a study here takes at most {most}: ask for less, or use `shoal submit`")
+
+    def _run(self, prepared: Prepared, state: dict[str, Any]) -> None:
+        def follow(progress: Progress) -> None:
+            if self._closed or state.get("cancelling"):
+                raise CancelledError
+            if not progress.note:
+                state.update(status="running", stage=progress.stage, done=progress.done, total=progress.total)
+
+        def place(seconds: float, needs: Needs) -> AbstractContextManager[Workers]:
+            """A tolerance's size, and that of audits and sensitivity rows, are known only here."""
+            self._check_size(seconds)
+            return hire(float("inf") if seconds > 1 else seconds, needs, workers=None, device="cpu", address=None)
+
+        try:
+            follow(Progress("members", 0, prepared.draws.count))
+            with metered(follow, self._metrics.hear) as report:
+                run_study(prepared, self._path(state["id"]), place, report)
+            state.update(status="succeeded")
+        except CancelledError:
+            state.update(status="cancelled")
+        except Exception as error:
+            message = (
+                error.message
+                if isinstance(error, Refusal)
+                else str(error)
+                if isinstance(error, ShoalError)
+                else repr(error)
+            )
+            state.update(status="failed", error=message.replace(f"{self._folder}/", ""))
+        state.pop("cancelling", None)
+
+
+def _texts(value: Any, key: str) -> Iterator[str]:
+    """The keys under which text stands. An input may be called `design` too, so those count as their section."""
+    if isinstance(value, str):
+        yield key
+    elif isinstance(value, list):
+        for item in value:
+            yield from _texts(item, key)
+    elif isinstance(value, dict):
+        for name, item in value.items():
+            yield from _texts(item, f"{key}.{name}" if key in ("inputs", "offsets", "designs") else name)

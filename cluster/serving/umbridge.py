@@ -1,0 +1,59 @@
+"""The UM-Bridge protocol's flat vectors, to and from a model's named arrays."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from pydantic_core import to_json
+
+from shoal.ensemble.function import Function
+from shoal.ensemble.inputs import check_times
+from shoal.physics.errors import ShoalError
+from shoal.physics.model import Model
+from shoal.physics.problem import Arrays
+
+
+def as_prediction(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`config` holds `times`, `fallback` and the problem's settings."""
+    config = dict(given.get("config") or {})
+    own = {key: config.pop(key) for key in ("times", "fallback") if key in config}
+    return own | {"settings": config, "inputs": {"input": given.get("input")}}
+
+
+def output_names(model: Model, times: Sequence[float]) -> list[str]:
+    """A vector for each field; for the levee d* alone; and else for each output."""
+    measured = {name: variable for name, variable in model.outputs(times).items() if not variable.is_flag}
+    if model.problem.name == "levee":
+        return ["d_star"]
+    return [name for name, variable in measured.items() if variable.is_field] or list(measured)
+
+
+class Vectors:
+    """A member is one input vector: its arrays, flattened and joined in their order."""
+
+    def __init__(self, model: Model | Function, times: Sequence[float] | None) -> None:
+        if isinstance(model, Function):
+            raise ShoalError(
+                f"{model.name} is a function, whose sizes are not declared: use /models/{model.name}/predict"
+            )
+        self._model, self._times, problem = model, check_times(model.problem, times), model.problem
+        self._coordinates = problem.coordinates(self._times)
+        self._shapes = {name: problem.inputs[name].shape(self._coordinates) for name in problem.forms[0]}
+        self._shapes |= dict.fromkeys((name for name in getattr(model, "questions", ())), ())
+
+    def sizes(self, action: str) -> bytes:
+        if action == "InputSizes":
+            return to_json({"inputSizes": [sum(map(math.prod, self._shapes.values()))]})
+        outputs = self._model.outputs(self._times)
+        shapes = [outputs[name].shape(self._coordinates) for name in output_names(self._model, self._times)]
+        return to_json({"outputSizes": list(map(math.prod, shapes))})
+
+    def inputs(self, given: Any) -> Arrays:
+        ends = np.cumsum([math.prod(shape) for shape in self._shapes.values()])
+        try:
+            (vector,) = np.array(given, float).reshape(len(given), ends[-1])
+        except (TypeError, ValueError):
+            raise ShoalError(f"the input must be one vector of {ends[-1]} numbers: {', '.join(self._shapes)}") from None
+        parts = zip(self._shapes.items(), np.split(vector, ends[:-1]), strict=True)
+        return {name: part.reshape(1, *shape) for (name, shape), part in parts}

@@ -1,0 +1,1 @@
+"""Emulators that are fitted to a table of inputs and results: SciNet."""

@@ -1,0 +1,193 @@
+"""Fitting SciNet, the β-VAE of Iten et al., to a table."""
+
+from dataclasses import asdict, replace
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from shoal.emulators.curves import draw_curves
+from shoal.emulators.folder import CHECKPOINT, Residuals, TableCard, reduce_errors, write_folder
+from shoal.emulators.network import arithmetic
+from shoal.emulators.table.course import TableCourse
+from shoal.emulators.table.emulator import TableEmulator
+from shoal.emulators.table.features import SciNetDesign, observations, questions_of
+from shoal.emulators.table.neighbours import principal_directions
+from shoal.emulators.training import make_optimizer, write_checkpoint
+from shoal.physics.errors import ShoalError
+from shoal.physics.model import Device, rows_of
+from shoal.physics.problem import Arrays, settings_of
+
+# A column of whole numbers with no more values than this is a choice: nothing between them is accepted.
+_MOST_CHOICES = 12
+_WARM_UP = 50
+
+
+class SciNet(nn.Module):
+    def __init__(self, design: SciNetDesign, seen: int, asked: int, answers: int) -> None:
+        super().__init__()
+        self.encoder, self.decoder = (
+            nn.ModuleList(nn.Linear(*pair) for pair in pairwise((first, design.width, design.width, last)))
+            for first, last in ((seen, design.latent * (2 if design.beta else 1)), (design.latent + asked, answers))
+        )
+        self.design = design
+
+    def forward(
+        self, seen: Tensor, asked: Tensor, random: torch.Generator | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The answers, the last hidden layer, and the latent's divergence. With β = 0 the latent has no spread."""
+        latent = self.encoder[2](self.encoder[1](self.encoder[0](seen).relu()).relu())
+        divergence = latent.new_zeros(())
+        if self.design.beta:
+            latent, log_spread = latent[:, : self.design.latent], latent[:, self.design.latent :] - 3
+            divergence = ((latent**2 + (2 * log_spread).exp() - 1) / 2 - log_spread).sum(1).mean()
+            if random:
+                latent = latent + log_spread.exp() * torch.randn(latent.shape, generator=random)
+        hidden = self.decoder[1](self.decoder[0](torch.cat([latent, asked], 1)).relu()).relu()
+        return self.decoder[2](hidden), hidden, divergence
+
+
+class Fitting:
+    """Features and outputs are scaled by the training rows' mean and spread. An array's points share one spread."""
+
+    def __init__(self, course: TableCourse) -> None:
+        self.course, training, count = course, ~course.held_out, len(course.held_out)
+        asked = [course.inputs[name][:, np.newaxis] for name in questions_of(course.problem, course.inputs)]
+        answers = [values[:, np.newaxis] for values in course.outputs.values()]
+        self.centres, self.scales, self.tables = [], [], []
+        for blocks in (observations(course.problem, course.inputs), asked, answers):
+            table = np.concatenate([np.empty((count, 0)), *blocks], axis=1)
+            spreads = [[block[training].var(axis=0).mean() ** 0.5 or 1.0] * block.shape[1] for block in blocks]
+            self.centres.append(table[training].mean(axis=0))
+            self.scales.append(np.concatenate([[], *spreads]))
+            self.tables.append(torch.tensor((table - self.centres[-1]) / self.scales[-1], dtype=torch.float32))
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(course.seed)
+            self.network = SciNet(course.design, *(table.shape[1] for table in self.tables))
+        self.optimizer = make_optimizer(self.network, course.optimizer, 0.0)
+        self.epoch, self.curves = 0, list[tuple[int, float, float]]()
+
+    @arithmetic("cpu")
+    def run(self, until: int) -> None:
+        """Up to that epoch. The rate falls linearly to 0 over the last three quarters of all steps."""
+        course, design, losses = self.course, self.course.design, [np.nan]
+        rows, steps = torch.from_numpy(np.flatnonzero(~course.held_out)), course.epochs * course.steps_per_epoch
+        while self.epoch < until:
+            self.epoch += 1
+            random, losses = torch.Generator().manual_seed(hash((course.seed, self.epoch)) % 2**63), []
+            batches = rows[torch.randperm(len(rows), generator=random)].tensor_split(course.steps_per_epoch)
+            for step, batch in enumerate(batches, (self.epoch - 1) * len(batches)):
+                seen, asked, true = (table[batch] for table in self.tables)
+                answers, _, divergence = self.network(seen, asked, random)
+                loss = (answers - true).square().mean() + 2 * design.noise**2 * design.beta * divergence
+                if not loss.isfinite():
+                    raise ShoalError(
+                        f"training diverged in epoch {self.epoch}: lower the learning_rate, with a new --out"
+                    )
+                self.optimizer.param_groups[0]["lr"] = course.learning_rate * min(
+                    (step + 1) / _WARM_UP, 1, 4 / 3 * (1 - step / steps)
+                )
+                self.optimizer.zero_grad()
+                loss.backward()
+                self.optimizer.step()
+                losses.append(loss.item())
+        with torch.no_grad():
+            seen, asked, true = (table[course.held_out] for table in self.tables)
+            error = (self.network(seen, asked)[0] - true).square().mean().sqrt().item()
+        self.curves.append((self.epoch * course.steps_per_epoch, float(np.mean(losses)), error))
+
+    def finish(self) -> TableEmulator:
+        """Measured through the code that will serve it."""
+        course, weights = self.course, self._weights()
+        numbers = {name: values for name, values in course.inputs.items() if values.ndim == 1}
+        choices = {
+            n: np.unique(v) for n, v in numbers.items() if (v % 1 == 0).all() and len(np.unique(v)) <= _MOST_CHOICES
+        }
+        card = TableCard(
+            course.equation,
+            settings_of(course.problem) if course.equation else {},
+            asdict(course.design),
+            {name: values.shape[1:] for name, values in course.inputs.items()},
+            tuple(course.outputs),
+            tuple(course.flags),
+            {name: (float(v.min()), float(v.max())) for name, v in numbers.items() if name not in choices},
+            {name: tuple(values.astype(float).tolist()) for name, values in choices.items()},
+            *(0.0, 0.0, 0.0),
+        )
+        model = TableEmulator("scinet", course.problem, course.problem, card, weights, Residuals())
+        answers = model.evaluate(course.inputs, ())
+        errors = {name: answers[name] - true for name, true in course.outputs.items()}
+        shaped = any(block.shape[1] > 1 for block in observations(course.problem, rows_of(course.inputs, slice(1))))
+        reach = 1.05 * model.distances(rows_of(course.inputs, course.held_out)).max() if shaped else 0
+        rms = (np.sqrt(np.mean(errors[card.outputs[0]][rows] ** 2)) for rows in (course.held_out, ~course.held_out))
+        reach, error, training_error = (float(f"{figure:.3g}") for figure in (reach, *rms))
+        residuals = Residuals.of({name: reduce_errors(e[course.held_out], timed=False) for name, e in errors.items()})
+        return replace(
+            model, card=replace(card, reach=reach, error=error, training_error=training_error), residuals=residuals
+        )
+
+    def _weights(self) -> Arrays:
+        """With the scales folded in, and a row of the last layer for each flag."""
+        course, latent = self.course, self.course.design.latent
+        weights = {name: values.numpy().copy() for name, values in self.network.state_dict().items()}
+        # Directions in which no row varies keep their random start, and would only add noise.
+        span = principal_directions(self.tables[0][~course.held_out].double().numpy())
+        weights["encoder.0.weight"] = weights["encoder.0.weight"] @ span.T @ span / self.scales[0]
+        weights["decoder.0.weight"] /= np.concatenate([np.ones(latent), self.scales[1]])
+        probe = self._probe()
+        for part in ("weight", "bias"):
+            weights[f"encoder.2.{part}"] = weights[f"encoder.2.{part}"][:latent]
+            weights[f"decoder.2.{part}"] = np.concatenate([weights[f"decoder.2.{part}"], probe[part]])
+        weights |= {
+            "encoder.centre": self.centres[0],
+            "decoder.centre": np.concatenate([np.zeros(latent), self.centres[1]]),
+        }
+        weights |= {"output.centre": self.centres[2], "output.scale": self.scales[2], "rows.held_out": course.held_out}
+        weights |= {f"rows.{name}": values for name, values in (course.inputs | course.outputs).items()}
+        return {name: np.ascontiguousarray(values) for name, values in weights.items()}
+
+    @arithmetic("cpu")
+    def _probe(self) -> Arrays:
+        """Logistic regression of the flags on the last hidden layer, which leaves the fit itself as it is."""
+        training = ~self.course.held_out
+        hidden = self.network(*(table[training] for table in self.tables[:2]))[1].detach().double()
+        scale = hidden.square().mean(0).sqrt() + 1e-9
+        flags = torch.tensor(
+            np.reshape(list(self.course.flags.values()), (-1, len(training))).T[training], dtype=torch.float64
+        )
+        weight, bias = (
+            torch.zeros(shape, dtype=torch.float64, requires_grad=True)
+            for shape in ((flags.shape[1], len(scale)), flags.shape[1])
+        )
+        optimizer = torch.optim.LBFGS([weight, bias], max_iter=1000, line_search_fn="strong_wolfe")
+
+        def loss() -> Tensor:
+            optimizer.zero_grad()
+            value = nn.functional.binary_cross_entropy_with_logits(hidden / scale @ weight.T + bias, flags)
+            value.backward()
+            return value
+
+        if self.course.flags:
+            optimizer.step(loss)
+        return {"weight": (weight / scale).detach().numpy(), "bias": bias.detach().numpy()}
+
+
+def advance(course: TableCourse, folder: Path, until: int, device: Device) -> tuple[int, float, float]:
+    """Train from the checkpoint up to that epoch, and at the last write the model. Gives the curves' last row."""
+    fitting = Fitting(course)
+    if (folder / CHECKPOINT).exists():
+        saved = torch.load(folder / CHECKPOINT, weights_only=True)
+        fitting.network.load_state_dict(saved["network"])
+        fitting.optimizer.load_state_dict(saved["optimizer"])
+        fitting.epoch, fitting.curves = saved["epoch"], saved["curves"]
+    if fitting.epoch < until:
+        fitting.run(until)
+        saved = {"network": fitting.network.state_dict(), "optimizer": fitting.optimizer.state_dict()}
+        write_checkpoint(folder, saved | {"epoch": fitting.epoch, "curves": fitting.curves}, fitting.curves)
+    if until == course.epochs:
+        model = fitting.finish()
+        draw_curves(folder, fitting.curves)
+        write_folder(folder, model.card, model.weights, model.residuals)
+    return fitting.curves[-1]

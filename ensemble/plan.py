@@ -1,0 +1,105 @@
+"""A model and the members to run through it: all that a worker needs."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from shoal.ensemble.inputs import member_bytes
+from shoal.ensemble.sampling import Sampler
+from shoal.ensemble.wrappers import Across
+from shoal.physics.model import Device, Model, Status
+from shoal.physics.problem import Arrays, Variable, settings_of
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`keep` says which fields are stored for each member: all, none, or the outputs."""
+
+    model: Model
+    sampler: Sampler
+    times: tuple[float, ...]
+    keep: Literal["fields", "quantities", "outputs"]
+    exceedance: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+
+    @cached_property
+    def crossed(self) -> Model:
+        """The model that takes whole members, with all their designs and variants."""
+        model = self.model
+        for axis in reversed(self.sampler.axes):
+            model = Across(model, axis)
+        return model
+
+    @property
+    def cost(self) -> float:
+        return self.crossed.cost(self.times)
+
+    @property
+    def bytes(self) -> int:
+        """Of one member in memory."""
+        return member_bytes({**self.inputs, **self.outputs}, self.coordinates)
+
+    @cached_property
+    def outputs(self) -> Mapping[str, Variable]:
+        return self.crossed.outputs(self.times)
+
+    @property
+    def measured(self) -> dict[str, Variable]:
+        """The outputs that have statistics."""
+        return {name: variable for name, variable in self.outputs.items() if not variable.is_flag}
+
+    @property
+    def inputs(self) -> dict[str, Variable]:
+        return self._layout[0]
+
+    @property
+    def coordinates(self) -> Arrays:
+        return self._layout[1]
+
+    @cached_property
+    def kept(self) -> dict[str, Variable]:
+        """The variables stored for each member."""
+        whole = {"fields": {*self.inputs, *self.outputs}, "outputs": set(self.outputs), "quantities": set()}[self.keep]
+        return {name: v for name, v in {**self.inputs, **self.outputs}.items() if name in whole or not v.is_field}
+
+    @property
+    def summarised(self) -> dict[str, Variable]:
+        """The outputs of which only each shard's moments are stored."""
+        return {name: variable for name, variable in self.outputs.items() if name not in self.kept}
+
+    def thresholds(self, name: str) -> tuple[float, ...]:
+        return tuple(sorted(set(self.exceedance.get(name, ()))))
+
+    def evaluate(self, inputs: Arrays, device: Device) -> Arrays:
+        """A member that fails in one of its designs or variants is left out of all."""
+        outputs = self.crossed.evaluate(inputs, self.times, device)
+        for name in self.measured if self.sampler.axes else ():
+            outputs[name][outputs["status"] == Status.FAILED] = np.nan
+        return outputs
+
+    def identity(self) -> dict[str, Any]:
+        """All that a member depends on, and what is kept of it."""
+        return {
+            "model": self.model.fingerprint,
+            "problem": settings_of(self.model.problem),
+            **self.sampler.identity(),
+            "times": list(self.times),
+            "keep": self.keep,
+        }
+
+    @cached_property
+    def _layout(self) -> tuple[dict[str, Variable], Arrays]:
+        """The inputs have the types, and the free lengths, of the first member's."""
+        problem, inputs = self.model.problem, {}
+        coordinates = problem.coordinates(self.times) | {
+            axis.name: np.arange(axis.length) for axis in self.sampler.axes
+        }
+        for name, values in next(self.sampler.inputs(range(1), 1)).items():
+            declared = problem.inputs.get(name, Variable((), "float64", name.replace("_", " ")))
+            dims = (*(axis.name for axis in self.sampler.axes if name in axis.inputs), *declared.dims)
+            inputs[name] = dataclasses.replace(declared, dims=dims, dtype=values.dtype.name)
+            coordinates = {dim: np.arange(size) for dim, size in zip(dims, values.shape[1:], strict=True)} | coordinates
+        return inputs, coordinates

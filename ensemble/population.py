@@ -1,0 +1,138 @@
+"""From a study's `inputs`, `designs` and `offsets` to the sampler of its members."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shoal.ensemble.distributions import build_input, is_grid
+from shoal.ensemble.function import Function
+from shoal.ensemble.inputs import check_array, choose_form, read_arrays
+from shoal.ensemble.sampling import Draws, Listed
+from shoal.ensemble.study import MOST_MEMBERS, Study
+from shoal.ensemble.tables import Table
+from shoal.physics.errors import ShoalError, suggestion
+from shoal.physics.model import Model
+from shoal.physics.problem import Arrays, Distribution, Problem
+
+_MOST_DESIGNS = 10_000
+# Each worker holds all of a Latin hypercube.
+_LARGEST_HYPERCUBE = 30_000_000
+
+
+def build_draws(study: Study, model: Model | Function, base: Path) -> tuple[Draws, dict[str, list[Any]]]:
+    """The members, and every column of the table of designs."""
+    problem = model.problem
+    specs = _columns(study.inputs, problem, base)[0]
+    columns, labels = _columns(study.designs or {}, problem, base)
+    if isinstance(model, Function):
+        problem = model.bound({name: _shape(name, spec, problem, base) for name, spec in (specs | columns).items()})
+    known = [*problem.inputs, *problem.uncertain]
+    for section, given, allowed in (
+        ("inputs", specs, known),
+        ("designs", columns, known),
+        ("offsets", study.offsets, columns),
+    ):
+        for name in given.keys() - allowed:
+            owner = "the table of designs" if section == "offsets" else problem.name
+            raise ShoalError(
+                f"{section}: {owner} has no '{name}': {suggestion(name, allowed) if allowed else 'drop it'}"
+            )
+    for name in specs.keys() & columns.keys():
+        raise ShoalError(f"'{name}' is under both inputs and designs: to add it to each design's, put it under offsets")
+
+    built = {name: build_input(problem, name, spec, base, f"inputs.{name}") for name, spec in specs.items()}
+    for name, spec in study.offsets.items():
+        built[f"{name}_offset"] = build_input(problem, f"{name}_offset", spec, base, f"offsets.{name}")
+    defaults = problem.default_inputs()
+    for name in set(choose_form(problem, [*specs, *columns])) - {*specs, *columns}:
+        if name not in defaults:
+            raise ShoalError(f"inputs: '{name}' is missing: add it")
+        built[name] = defaults[name]
+    listed, whole = _arrange(
+        {n: b for n, b in built.items() if isinstance(b, Listed)}, [*filter(lambda n: is_grid(specs[n]), specs)]
+    )
+    # In the order of their names, so that the order in the file does not change the members.
+    random: dict[str, Distribution] = {n: b for n, b in sorted(built.items()) if not isinstance(b, Listed)}
+    count = _count(study, whole, bool(random))
+    draws = Draws(random, listed, count, study.seed, study.design, study.replicates, _designs(problem, columns))
+    check_hypercube(draws)
+    return draws, labels
+
+
+def check_hypercube(draws: Draws) -> None:
+    if draws.design == "lhs" and draws.count * draws.dimension > _LARGEST_HYPERCUBE:
+        most = _LARGEST_HYPERCUBE // draws.dimension
+        raise ShoalError(f"a Latin hypercube of these inputs holds at most {most:,} members: use 'design: sobol'")
+
+
+def _shape(name: str, spec: Any, problem: Problem, base: Path) -> tuple[int, ...]:
+    if isinstance(spec, str | Path):
+        spec = read_arrays(base / Path(spec).expanduser(), problem)
+        spec = (
+            spec.arrays.get(name) if isinstance(spec, Table) else spec.get(name) if isinstance(spec, Mapping) else spec
+        )
+    try:
+        return np.shape(spec)[1:]
+    except ValueError:
+        return ()  # ragged, which is named when the input is built
+
+
+def _columns(
+    given: Mapping[str, Any] | Path, problem: Problem, base: Path
+) -> tuple[dict[str, Any], dict[str, list[Any]]]:
+    """The inputs in a mapping or a file, and the columns that label its rows."""
+    if isinstance(given, Path):
+        read = read_arrays(base / given.expanduser(), problem)
+        if isinstance(read, Table):
+            return dict(read.arrays), {str(name): column.tolist() for name, column in read.cells.items()}
+        named = {
+            name: read[name]
+            for name in (*problem.inputs, *problem.uncertain)
+            if isinstance(read, Mapping) and name in read
+        }
+        given = named or {problem.forms[-1][0]: given}
+    simple = (list, tuple, np.ndarray)
+    return dict(given), {
+        n: np.asarray(v).tolist()
+        for n, v in given.items()
+        if isinstance(v, simple) and np.isscalar(v[0] if len(v) else None)
+    }
+
+
+def _designs(problem: Problem, columns: Mapping[str, Any]) -> Arrays:
+    designs = {name: check_array(problem, name, values) for name, values in columns.items()}
+    sizes = {len(values) for values in designs.values()}
+    if len(sizes) > 1 or max(sizes, default=0) > _MOST_DESIGNS:
+        raise ShoalError(f"designs has columns of {sorted(sizes)} rows: give each as many, up to {_MOST_DESIGNS:,}")
+    return designs
+
+
+def _arrange(listed: dict[str, Listed], grids: Collection[str]) -> tuple[dict[str, Listed], int]:
+    """Given members go side by side, and are crossed with every grid. Also gives the number of combinations."""
+    lengths = {name: len(given.values) for name, given in listed.items() if name not in grids and len(given.values) > 1}
+    if len(set(lengths.values())) > 1:
+        raise ShoalError(f"the inputs differ in their numbers of members, {lengths}: give each the same")
+    whole = max(lengths.values(), default=1)
+    for name in sorted(grids, reverse=True):
+        listed[name] = dataclasses.replace(listed[name], stride=whole)
+        whole *= len(listed[name].values)
+    return listed, whole
+
+
+def _count(study: Study, whole: int, random: bool) -> int:
+    if whole > MOST_MEMBERS:
+        raise ShoalError(f"the grids make {whole:,} members: give at most {MOST_MEMBERS:,}")
+    if whole > 1 and (study.tolerance or (study.design != "random")):
+        key = "tolerance" if study.tolerance else "design"
+        raise ShoalError(f"'{key}' needs inputs that are drawn: drop it, or use distributions or designs for the lists")
+    if study.members is None:
+        if whole == 1 and random and not study.tolerance:
+            raise ShoalError("study: 'members' is missing: add it, or a tolerance")
+        return whole
+    if whole > 1 and (study.members % whole if random else study.members > whole):
+        fix = f"a multiple of {whole:,}" if random else f"at most {whole:,}"
+        raise ShoalError(f"members is {study.members:,}, and the inputs list {whole:,}: give {fix}, or drop it")
+    return study.members

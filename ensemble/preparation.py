@@ -1,0 +1,142 @@
+"""A study with its models loaded and its files read, refused if anything can be seen to be wrong."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from shoal.emulators.folder import Residuals
+from shoal.ensemble.catalogue import EMULATORS, has_solver, load_model, load_reference, solver_for
+from shoal.ensemble.documents import Source, read
+from shoal.ensemble.function import PROBED, Function
+from shoal.ensemble.guard import Guard, guarded
+from shoal.ensemble.inputs import check_times
+from shoal.ensemble.plan import Plan
+from shoal.ensemble.population import build_draws
+from shoal.ensemble.residuals import validated_residuals
+from shoal.ensemble.sampling import Draws
+from shoal.ensemble.study import Study
+from shoal.ensemble.wrappers import varied
+from shoal.physics.errors import ShoalError, suggestion
+from shoal.physics.model import Model
+from shoal.physics.problem import Arrays
+
+# Pairs in an audit. An error in 2% of the inputs is then either met or covered by the validation's floor.
+_AUDIT, _AUDIT_WITHOUT_FLOOR = 128, 256
+_LEAST_AUDIT = 32
+
+
+@dataclass(frozen=True)
+class Audit:
+    """The solver that statistics are corrected to, the pairs to run, and what is known of the emulator's error."""
+
+    solver: Model
+    members: int
+    residuals: Residuals
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """`own` is the model that the study names, and `model` the one that answers.
+
+    `sizing` is the pilot's decision, once a study with a tolerance has one.
+    """
+
+    study: Study
+    own: Model
+    model: Model
+    draws: Draws
+    times: tuple[float, ...]
+    audit: Audit | None
+    design_labels: dict[str, list[Any]]
+    sizing: dict[str, Any] | None = None
+
+    @property
+    def plan(self) -> Plan:
+        return Plan(self.model, self.draws, self.times, self.study.keep, self.study.exceedance)
+
+    def identity(self) -> dict[str, Any]:
+        guard = isinstance(self.model, Guard) and ("physics" if self.model.physics else "range")
+        return self.plan.identity() | {"guard": guard or None}
+
+    def description(self) -> dict[str, Any]:
+        """The whole study as JSON values, with every default filled in."""
+        plain = {"tolerance", "quantiles", "exceedance", "confidence", "sensitivity"}
+        audit = self.audit and {
+            "model": self.audit.solver.name,
+            "hash": self.audit.solver.fingerprint,
+            "members": self.audit.members,
+            "residuals": self.audit.residuals.digest(),
+        }
+        return (
+            self.study.model_dump(mode="json", include=plain)
+            | self.identity()
+            | {"model": self.model.name, "members": self.draws.count, "correct_with": audit}
+            | {"design_labels": self.design_labels or None}
+        )
+
+    def without_physics_guard(self) -> "Prepared":
+        if not isinstance(self.model, Guard):
+            return self
+        return dataclasses.replace(self, model=guarded(self.own, self.model.solver, physics=False))
+
+
+def prepare_study(source: Source) -> Prepared:
+    study, base = read(Study, source)
+    loaded = load_model(study.model, study.problem, base)
+    draws, labels = build_draws(study, loaded, base)
+    model = tried(loaded, draws)
+    times = check_times(model.problem, study.times)
+    model.check(times)
+    audit = _audit(study, model, draws, times, base)
+    answering = varied(model)
+    if isinstance(model, EMULATORS) and has_solver(model.problem):
+        answering = guarded(model, solver_for(model.problem), study.guard != "range")
+    elif isinstance(model, EMULATORS) or (audit and isinstance(loaded, Function)):
+        answering = guarded(model, audit.solver if audit else None, physics=False)
+    prepared = Prepared(study, model, answering, draws, times, audit, labels)
+    plan = prepared.plan
+    measured = list(plan.measured)
+    for section, known in (("exceedance", measured), ("tolerance", [f"{name}_mean" for name in measured])):
+        for name in getattr(study, section).keys() - known:
+            raise ShoalError(f"{section}: {model.name} has no '{name}': {suggestion(name, known)}")
+    if objections := plan.crossed.objections(next(draws.inputs(range(1), 1))):
+        raise ShoalError(f"member 0 cannot be solved: {objections[0]}")
+    return prepared
+
+
+def tried(model: Model | Function, draws: Draws) -> Model:
+    """A function is tried on the first members, each with the first design."""
+    if not isinstance(model, Function):
+        return model
+    count = min(PROBED, draws.count if draws.design == "lhs" else PROBED)
+    inputs: Arrays = next(draws.inputs(range(count), count))
+    return model.probe({name: values[:, 0] if name in draws.designs else values for name, values in inputs.items()})
+
+
+def _audit(study: Study, model: Model, draws: Draws, times: tuple[float, ...], base: Path) -> Audit | None:
+    asked, emulator = study.correct_with, isinstance(model, EMULATORS) and has_solver(model.problem)
+    if not study.corrected or not (asked or emulator):
+        return None
+    if asked and asked.model:
+        settings = {**getattr(model.problem, "constants", {}), **asked.settings}
+        solver = tried(load_reference(asked.model, settings, model.problem, base), draws)
+    elif emulator:
+        solver = solver_for(model.problem, asked.settings if asked else None)
+    else:
+        raise ShoalError(f"correct_with: {model.name} has no solver of its own: name one, as 'model'")
+    check_comparable(model, solver, times)
+    residuals = model.residuals if isinstance(model, EMULATORS) else Residuals()
+    if asked and asked.validation:
+        residuals = validated_residuals(base / asked.validation.expanduser(), model)
+    usual = _AUDIT if residuals.spread else _AUDIT_WITHOUT_FLOOR
+    members = usual if study.tolerance or not residuals.spread else min(usual, max(draws.count, _LEAST_AUDIT))
+    return Audit(varied(solver), (asked and asked.members) or members, residuals)
+
+
+def check_comparable(model: Model, reference: Model, times: tuple[float, ...]) -> None:
+    reference.check(times)
+    shapes = {name: v.shape(reference.problem.coordinates(times)) for name, v in reference.outputs(times).items()}
+    for name, variable in model.outputs(times).items():
+        if not variable.is_flag and shapes.get(name) != variable.shape(model.problem.coordinates(times)):
+            raise ShoalError(f"{reference.name} gives no '{name}' of the shape that {model.name} does: name another")

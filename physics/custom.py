@@ -1,0 +1,72 @@
+"""A user's own equation on the periodic unit square."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from shoal.physics.errors import ShoalError
+from shoal.physics.free import RESERVED
+from shoal.physics.problem import Arrays, Distribution, Variable, check_grid
+from shoal.physics.random_fields import FourierStates
+from shoal.physics.schemes import Derivatives
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class CustomEquation:
+    """∂q/∂t = `function`(q, derivatives, **constants), for torch tensors q of shape (..., component, x, y)."""
+
+    name: str = field(repr=False)
+    function: Callable[..., Any] = field(repr=False)
+    components: tuple[str, ...] = ("u",)
+    grid: int = 64
+    constants: tuple[tuple[str, float], ...] = ()
+
+    periodic: ClassVar[bool] = True
+    forms: ClassVar[tuple[tuple[str, ...], ...]] = (("initial",),)
+    uncertain: ClassVar[tuple[str, ...]] = ()
+    default_times: ClassVar[tuple[float, ...]] = tuple(k / 10 for k in range(1, 11))
+    inputs: ClassVar[Mapping[str, Variable]] = {
+        "initial": Variable(("component", "x", "y"), "float32", "state at t = 0"),
+    }
+
+    def __post_init__(self) -> None:
+        check_grid(self.grid)
+        taken = RESERVED | {"initial", "component", "time", "x", "y", "rms", "peak"}
+        if not self.components or len({*filter(str.isidentifier, self.components)} - taken) < len(self.components):
+            raise ShoalError(f"components is {list(self.components)}: give different names, such as u and v")
+
+    @property
+    def outputs(self) -> Mapping[str, Variable]:
+        return {name: Variable(("time", "x", "y"), "float32", name) for name in self.components} | {
+            "rms": Variable(("time",), "float64", "root mean square over the grid and the components"),
+            "peak": Variable(("time",), "float64", "largest size of any component"),
+        }
+
+    def coordinates(self, times: Sequence[float]) -> Arrays:
+        axis = np.arange(self.grid) / self.grid
+        return {"time": np.array(times, float), "component": np.arange(len(self.components)), "x": axis, "y": axis}
+
+    def default_inputs(self) -> dict[str, Distribution]:
+        return {"initial": FourierStates(self.grid, components=len(self.components))}
+
+    def observe(self, frames: np.ndarray) -> Arrays:
+        fields = {name: frames[:, :, index] for index, name in enumerate(self.components)}
+        flat = frames.reshape(*frames.shape[:2], -1).astype(float)
+        return fields | {"rms": np.sqrt(np.square(flat).mean(axis=2)), "peak": np.abs(flat).max(axis=2)}
+
+    def forcing(self) -> None:
+        return None
+
+    def tendency(self, q: "Tensor", derivatives: Derivatives) -> "Tensor":
+        try:
+            rates: Tensor = self.function(q, derivatives, **dict(self.constants))
+        except (TypeError, ValueError, IndexError, AttributeError, NameError) as error:
+            raise ShoalError(f"{self.name} raised {error!r:.200}: mend it, or its constants and components") from error
+        if getattr(rates, "shape", None) != q.shape:
+            raise ShoalError(f"{self.name} must return a tensor of its state's shape, (..., component, x, y)")
+        return rates

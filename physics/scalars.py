@@ -1,0 +1,61 @@
+"""Distributions of single numbers. Each is the inverse of its distribution function, applied to a uniform number."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+
+class _Inverted:
+    dimension: ClassVar[int] = 1
+
+    def draw(self, generator: np.random.Generator, count: int) -> np.ndarray:
+        return np.maximum(generator.random((count, 1)), 2.0**-54)
+
+    def transform(self, uniforms: np.ndarray) -> np.ndarray:
+        return uniforms
+
+
+@dataclass(frozen=True)
+class Uniform(_Inverted):
+    low: float
+    high: float
+
+    def realise(self, draws: np.ndarray) -> np.ndarray:
+        return self.low + (self.high - self.low) * draws[:, 0]
+
+    def identity(self) -> dict[str, Any]:
+        return {"distribution": "uniform", **asdict(self)}
+
+
+@dataclass(frozen=True)
+class Choice(_Inverted):
+    values: tuple[float, ...]
+    weights: tuple[float, ...] | None = None
+
+    def realise(self, draws: np.ndarray) -> np.ndarray:
+        edges = np.cumsum(self.weights or np.ones(len(self.values)))
+        return np.array(self.values)[np.searchsorted(edges[:-1], draws[:, 0] * edges[-1], side="right")]
+
+    def identity(self) -> dict[str, Any]:
+        return {"distribution": "choice", "values": list(self.values), "weights": self.weights and list(self.weights)}
+
+
+@dataclass(frozen=True)
+class Named(_Inverted):
+    """A distribution of scipy.stats. `written` is how its user described it."""
+
+    name: str
+    parameters: Mapping[str, float]
+    written: dict[str, Any]
+
+    def realise(self, draws: np.ndarray) -> np.ndarray:
+        from scipy import stats
+
+        family = getattr(stats, self.name)
+        values = family.ppf(draws[:, 0], **self.parameters)
+        return values.astype(np.int64) if isinstance(family, stats.rv_discrete) else values
+
+    def identity(self) -> dict[str, Any]:
+        return self.written
