@@ -43,6 +43,8 @@ ifeq ($(CONDA),)
 	test -x $(PYTHON) || python3 -m venv $(VENV)
 else
 	test -x $(PYTHON) || $(CONDA) env create --yes --quiet --prefix $(VENV) --file environment.yml
+	test ! -f $(READY) -o ! -d $(VENV)/conda-meta -o ! environment.yml -nt $(READY) || \
+		$(CONDA) env update --quiet --prefix $(VENV) --file environment.yml
 endif
 	$(PYTHON) -m pip install --quiet --editable '.[dev]'
 	touch $@

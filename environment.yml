@@ -16,3 +16,6 @@ dependencies:
   - scipy
   - pandas
   - matplotlib-base
+  - prometheus
+  # The S3 server that stores are tested against.
+  - seaweedfs

@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import re
 import shlex
 import tempfile
 import time
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import requests
 from ray.job_submission import JobSubmissionClient
 
 from shoal.cluster.access import is_loopback
@@ -104,7 +106,7 @@ class Job:
     def _talking(self) -> Iterator[None]:
         try:
             yield
-        except OSError:
+        except (ConnectionError, requests.ConnectionError):
             raise ShoalError(
                 f"no Ray dashboard answers at {self.address}: check --address, or start `shoal cluster`"
             ) from None
@@ -112,7 +114,11 @@ class Job:
             cause = " ".join(str(error).split())
             if "does not exist" in cause:
                 raise ShoalError(f"{self.address} has no job {self.name}: check its name and --address") from None
-            fix = "set RAY_AUTH_TOKEN to the cluster's token" if "uthentication" in cause else "check --address"
+            fix = (
+                "set RAY_AUTH_TOKEN to the cluster's token"
+                if re.search(r"uthentication|\b40[13]\b", cause)
+                else "check --address"
+            )
             raise ShoalError(f"{self.address} refused ({cause:.150}): {fix}") from None
 
 

@@ -40,6 +40,7 @@ def local_cluster(
         stack.enter_context(embedded(cpus or cores(), None, token, _metrics_export_port=ray_metrics, **dashboard))
         ray.get(exporter().apply.remote([]))
         addresses = {"Jobs": f"http://127.0.0.1:{port}", "Metrics": f"http://127.0.0.1:{metrics_port}/metrics"}
+        addresses["Ray"] = ray.get_runtime_context().gcs_address
         if prometheus_port and prometheus:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="shoal-prometheus-")))
             shutil.copytree(

@@ -68,9 +68,9 @@ class Emulator:
         """What the weights cannot do at all is refused first, and then what is merely out of range."""
         instead = f"or use {self.problem.name}/solver"
         covered, step, problem = self.card.range, self.card.step, self.problem
-        beyond = []
+        beyond, asked = [], settings_of(problem)
         for name, trained in settings_of(self.trained).items():
-            value, (low, high) = getattr(problem, name), covered.settings.get(name, (trained, trained))
+            value, (low, high) = asked[name], covered.settings.get(name, (trained, trained))
             if value != trained and not (isinstance(value, int | float) and low <= value <= high):
                 beyond.append(f"{self.name} covers {name} {_span(low, high)}, not {value}: change it, {instead}")
                 if name not in problem.uncertain and not (name == "grid" and value > high and problem.periodic):

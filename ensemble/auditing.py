@@ -80,7 +80,7 @@ def run_audits(members: Store, prepared: Prepared, audit: Audit, workers: Worker
     pairs, lazy = store.open(), {}
     for name in plan.measured:
         thresholds, arrays = plan.thresholds(name), (pairs[name], pairs[f"{name}_error"])
-        lazy[name] = over_members(partial(compare, thresholds=thresholds), arrays, 4 + 3 * len(thresholds))
+        lazy[name] = over_members(partial(compare, thresholds=thresholds), arrays, 5 + 3 * len(thresholds))
     tables = compute_tables(lazy, workers, silent)
     known = {name: known_error(plan, audit, name) for name in tables}
     worst = {name: np.maximum(known[name][1], table[2]) for name, table in tables.items()}

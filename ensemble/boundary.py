@@ -9,10 +9,10 @@ import numpy as np
 
 from shoal.ensemble.correction import Flips
 
-# The strata reach this much further than errors are expected to, in case larger ones are found there.
-_FURTHER = 2.0
 # The nearest stratum holds about this many members, and each next one this many times more.
 _NEAREST, _GROWTH = 24, 4
+# One more lies between the reach and twice that, in case larger errors are found. It gets this share of the pairs.
+_BEYOND, _BEYOND_SHARE = 62, 1 / 8
 _UNAUDITED = 63
 
 
@@ -42,16 +42,18 @@ class Boundary:
             for column, limit in zip(values.T, reach, strict=True):
                 for threshold in thresholds:
                     distance = np.abs(column - threshold)
-                    near = np.flatnonzero(distance < _FURTHER * limit)
+                    near = np.flatnonzero(distance < 2 * limit)
                     near = near[np.argsort(distance[near], kind="stable")]
                     shells = np.emath.logn(_GROWTH, 1 + np.arange(len(near)) * (_GROWTH - 1) / _NEAREST)
-                    strata[near], cells = np.minimum(strata[near], shells.astype(np.int8)), cells + 1
-        groups = [np.flatnonzero(strata == shell) for shell in np.unique(strata[strata != _UNAUDITED])]
-        left, chosen = boundary_size(audit, cells), [np.empty(0, int)]
+                    strata[near] = np.minimum(strata[near], np.where(distance[near] < limit, shells, _BEYOND))
+                    cells += 1
+        left, beyond = boundary_size(audit, cells), np.flatnonzero(strata == _BEYOND)
+        chosen = [random.choice(beyond, min(len(beyond), round(left * _BEYOND_SHARE)), replace=False)]
+        groups = [np.flatnonzero(strata == shell) for shell in np.unique(strata[strata < _BEYOND])]
         for place, group in enumerate(groups):
+            left -= len(chosen[-1])
             share = math.sqrt(len(group)) / sum(math.sqrt(len(later)) for later in groups[place:])
             chosen.append(random.choice(group, min(len(group), math.ceil(left * share)), replace=False))
-            left -= len(chosen[-1])
         return cls(strata, np.sort(np.concatenate(chosen)))
 
     def flips(self, watched: Watched, errors: np.ndarray, confidence: float) -> Flips:

@@ -61,12 +61,13 @@ class Paired(Wrapper):
 
 
 def compare(answers: np.ndarray, errors: np.ndarray, thresholds: Sequence[float]) -> np.ndarray:
-    """(pair, cell) values to rows: the errors' mean, variance and largest size, the solver's mean square, and
-    for each threshold the emulator's answers above it, those wrongly below, and those wrongly above."""
+    """(pair, cell) values to rows: the errors' mean, variance and largest size, the solver's mean square, the
+    errors' largest deviation, and for each threshold the answers above it, wrongly below, and wrongly above."""
     sound = ~np.isnan(errors[:, 0])
     answers, errors = answers[sound].astype(float), errors[sound].astype(float)
     truth = answers - errors
     rows = [errors.mean(0), errors.var(0, ddof=1), np.abs(errors).max(0), np.square(truth).mean(0)]
+    rows.append(np.abs(errors - rows[0]).max(0))
     for threshold in thresholds:
         said, is_above = answers > threshold, truth > threshold
         rows += [said.sum(0), (~said & is_above).sum(0), (said & ~is_above).sum(0)]
@@ -75,7 +76,7 @@ def compare(answers: np.ndarray, errors: np.ndarray, thresholds: Sequence[float]
 
 def error_variance(table: np.ndarray, pairs: int, floor: np.ndarray | float) -> np.ndarray:
     """A few large errors may carry most of the bias. So the largest counts twice, and validation sets a floor."""
-    return np.maximum(table[1] + table[2] ** 2 / pairs, np.square(floor))
+    return np.maximum(table[1] + table[4] ** 2 / pairs, np.square(floor))
 
 
 class Flips(NamedTuple):
@@ -127,7 +128,7 @@ def correct(
     if "exceedance" in raw:
         share = raw["exceedance"]
         if flips is None:
-            said, *wrong = table[4::3], table[5::3], table[6::3]
+            said, *wrong = table[5::3], table[6::3], table[7::3]
             sides = ([count * (1 - share), count * share], [pairs - said, said], wrong)
             members, audited, mistaken = (np.array(side)[:, np.newaxis] for side in sides)
             flips = Flips.of(members, audited, mistaken, confidence, among=False)

@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from shoal.ensemble.inputs import check_inputs
+from shoal.ensemble.inputs import check_inputs, member_shape
 from shoal.ensemble.tables import Table
 from shoal.physics.errors import ShoalError, suggestion
 from shoal.physics.free import RESERVED, FreeProblem
@@ -113,7 +113,7 @@ class Function:
         named = given.arrays if isinstance(given, Table) else given
         if not hasattr(named, "keys"):
             raise ShoalError(f"the input has no names: give {' and '.join(self.parameters())} by name")
-        shapes = {name: np.shape(named[name])[1:] for name in self.parameters() if name in named}
+        shapes = {name: member_shape(named[name]) for name in self.parameters() if name in named}
         return check_inputs(self.bound(shapes), given)
 
     def bound(self, shapes: Mapping[str, Sequence[int]]) -> Problem:

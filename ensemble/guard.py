@@ -8,6 +8,7 @@ import numpy as np
 from shoal.emulators.emulator import Emulator
 from shoal.ensemble.wrappers import varied
 from shoal.physics.errors import ShoalError
+from shoal.physics.free import FreeProblem
 from shoal.physics.model import Device, Model, Status, Wrapper, count_of, failures, fill, rows_of
 from shoal.physics.problem import Arrays, Variable
 
@@ -23,8 +24,14 @@ class Guard(Wrapper):
     physics: bool
 
     @property
+    def borrowed(self) -> bool:
+        """A user's function or table has no solver of its own, and falls back on whichever corrects it."""
+        return isinstance(self.problem, FreeProblem)
+
+    @property
     def fingerprint(self) -> str:
-        return f"{self.inner.fingerprint}, guarded by {self.solver.fingerprint if self.solver else 'no solver'}"
+        own = None if self.borrowed else self.solver
+        return self.inner.fingerprint + (f", guarded by {own.fingerprint}" if own else "")
 
     def outputs(self, times: Sequence[float]) -> Mapping[str, Variable]:
         return (self.inner if self._covers(times) else self.solver or self.inner).outputs(times)

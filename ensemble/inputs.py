@@ -65,6 +65,13 @@ def member_bytes(variables: Mapping[str, Variable], coordinates: Arrays) -> int:
     return sum(variable.nbytes(coordinates) for variable in variables.values())
 
 
+def member_shape(values: Any) -> tuple[int, ...]:
+    try:
+        return np.shape(values)[1:]
+    except ValueError:
+        return ()  # ragged, which `check_array` names
+
+
 def choose_form(problem: Problem, names: Collection[str]) -> tuple[str, ...]:
     """The set of inputs that `names` belong to."""
     forms = [form for form in problem.forms if set(form) & set(names)] or [problem.forms[0]]

@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 import zarr
 
+from shoal.ensemble.catalogue import has_solver
 from shoal.ensemble.place import is_remote, move, remove, zarr_store
 from shoal.ensemble.plan import Plan
 from shoal.ensemble.preparation import Prepared
@@ -31,6 +32,9 @@ def inspect(path: Path, prepared: Prepared) -> Store:
         return Store(path, "members", plan, shard_size(plan), {n: list(plan.thresholds(n)) for n in plan.summarised})
     store = Store(path, "members", plan, held["shard_size"], held["counted_thresholds"])
     _check_continues(store, prepared.identity(), held)
+    fallbacks = [(study.get("correct_with") or {}).get("hash") for study in (held["study"], prepared.description())]
+    if not has_solver(plan.model.problem) and len(set(fallbacks)) > 1 and (store.status() > Status.ANSWERED).any():
+        raise ShoalError(f"{path} has members that fell back on another 'correct_with': choose another --out")
     return store
 
 

@@ -47,13 +47,15 @@ def draw_map(axes: Axes, values: xr.DataArray, title: str, limits: Sequence[floa
     axes.figure.colorbar(image, ax=axes, shrink=0.85)
 
 
-def draw_maps(maps: dict[str, xr.DataArray], most_rows: int = _MOST_ROWS) -> Figure:
+def draw_maps(
+    maps: dict[str, xr.DataArray], most_rows: int = _MOST_ROWS, limits: Sequence[float] | None = None
+) -> Figure:
     """A column for each field, and a row for each of a few times. Of several designs, the first is shown."""
     shown = some_times(next(iter(maps.values())).to_dataset(name="_"), most_rows)
     figure, grid = panels(len(shown), len(maps))
     for row, index in zip(grid, shown, strict=True):
         for axes, (title, values) in zip(row, maps.items(), strict=True):
-            draw_map(axes, values.isel(time=index, design=0, missing_dims="ignore"), title)
+            draw_map(axes, values.isel(time=index, design=0, missing_dims="ignore"), title, limits)
     return figure
 
 

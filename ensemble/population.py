@@ -9,7 +9,7 @@ import numpy as np
 
 from shoal.ensemble.distributions import build_input, is_grid
 from shoal.ensemble.function import Function
-from shoal.ensemble.inputs import check_array, choose_form, read_arrays
+from shoal.ensemble.inputs import check_array, choose_form, member_shape, read_arrays
 from shoal.ensemble.sampling import Draws, Listed
 from shoal.ensemble.study import MOST_MEMBERS, Study
 from shoal.ensemble.tables import Table
@@ -74,10 +74,7 @@ def _shape(name: str, spec: Any, problem: Problem, base: Path) -> tuple[int, ...
         spec = (
             spec.arrays.get(name) if isinstance(spec, Table) else spec.get(name) if isinstance(spec, Mapping) else spec
         )
-    try:
-        return np.shape(spec)[1:]
-    except ValueError:
-        return ()  # ragged, which is named when the input is built
+    return member_shape(spec)
 
 
 def _columns(

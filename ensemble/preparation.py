@@ -56,7 +56,9 @@ class Prepared:
         return Plan(self.model, self.draws, self.times, self.study.keep, self.study.exceedance)
 
     def identity(self) -> dict[str, Any]:
-        guard = isinstance(self.model, Guard) and ("physics" if self.model.physics else "range")
+        guard = (
+            isinstance(self.model, Guard) and not self.model.borrowed and ("physics" if self.model.physics else "range")
+        )
         return self.plan.identity() | {"guard": guard or None}
 
     def description(self) -> dict[str, Any]:

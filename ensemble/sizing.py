@@ -28,6 +28,8 @@ _FEWEST = 64
 _LARGEST_PILOT, _PILOT_BYTES, _PILOT_SECONDS = 4096, 5e7, 2.0
 # The pilot's variances are raised to this one-sided confidence, so that the tolerance is seldom missed.
 _ASSURANCE = 0.95
+# Errors have long tails, so the variance that the audit will find is less sure than that.
+_AUDIT_MARGIN = 2.0
 
 Sizing = dict[str, Any]
 
@@ -79,7 +81,7 @@ def decide(prepared: Prepared, run: Callable[[Plan, Sequence[str]], Arrays], hel
             factor = _assured(len(errors)) / limit
             variance = error_variance(compare(answers, errors, ()), len(errors), known_error(plan, audit, name)[0])
             doubt, direct = (
-                max(doubt, factor * variance.max()),
+                max(doubt, _AUDIT_MARGIN * factor * variance.max()),
                 max(direct, factor * (answers - errors).var(0, ddof=1).max()),
             )
         pairs = max(audit.members, doubt + math.sqrt(doubt * spread * plan.cost / plans[1].cost))

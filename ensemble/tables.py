@@ -93,9 +93,9 @@ def _no_header(path: Path, wanted: Collection[str]) -> ShoalError:
 
 
 def _text(path: Path, wanted: Collection[str]) -> tuple[pd.DataFrame, bool]:
-    from charset_normalizer import from_bytes
+    from bs4 import UnicodeDammit
 
-    text = str(from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best() or "")
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     lines = text[:1_000_000].splitlines()
     try:
         (named, place), separator = max(

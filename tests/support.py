@@ -1,11 +1,16 @@
 """Inputs, exact solutions and comparisons that several tests share."""
 
+import contextlib
 import os
+import shutil
 import subprocess
 import sys
+import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 from shoal.emulators.devices import cuda_obstacle
@@ -14,8 +19,46 @@ from shoal.physics.random_fields import FourierStates
 ROOT = Path(__file__).parent.parent
 TIMES = [k / 10 for k in range(1, 11)]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(bool(cuda_obstacle()), reason="needs a GPU"))]
+# CI sets SHOAL_TEST_ALL, under which a missing program fails its tests instead of skipping them.
+REQUIRED = bool(os.environ.get("SHOAL_TEST_ALL"))
+NEEDS_FENICS = pytest.mark.skipif(not (REQUIRED or find_spec("dolfinx")), reason="needs FEniCSx, from conda-forge")
 # Taken before any test starts Ray, whose settings must not leak into the commands under test.
 ENVIRONMENT = dict(os.environ)
+
+
+def program(name):
+    path = shutil.which(name, path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+    if not (path or REQUIRED):
+        pytest.skip(f"needs {name}")
+    assert path, f"{name} is missing"
+    return path
+
+
+def eventually(condition, seconds=90):
+    """The first true value of `condition`. A connection that is refused counts as false."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with contextlib.suppress(OSError):
+            if value := condition():
+                return value
+        time.sleep(0.1)
+    raise TimeoutError
+
+
+@contextlib.contextmanager
+def running(process):
+    """Ends the process with the block, and then any of its descendants that are left."""
+    try:
+        yield process
+    finally:
+        family = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
+        process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.communicate(timeout=30)
+        process.kill()
+        for member in family:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.kill()
 
 
 def states(count, seed=0, grid=64, modes=4, **settings):

@@ -88,7 +88,9 @@ def _sections(tree: xr.DataTree) -> Iterator[Section]:
         figures = [charts.draw_indices(statistics, singles)] if singles else []
         for name in fields:
             total = statistics[f"{name}_sobol_total"].isel(time=[-1])[:4]
-            figures.append(draw_maps({f"{name}: total of {index['input'].item()}": index for index in total}))
+            figures.append(
+                draw_maps({f"{name}: total of {index['input'].item()}": index for index in total}, limits=(0, 1))
+            )
         yield Section("Sensitivity", [text + which], [summary.sobol_table(statistics)], figures)
     if "audit_pairs" in statistics.attrs:
         figures = [charts.draw_errors(tree, singles)] if singles else []

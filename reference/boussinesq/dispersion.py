@@ -24,7 +24,7 @@ _KAPPA = (1 - (1 - 0.531) ** 2) / 2
 # Dispersion fades out as |η| / h rises to the first of these, over the second. The wave then breaks as a shock.
 BREAKING, FADE = 0.8, 0.05
 
-# Planes of work: 1 / √H where dispersion acts and else 0, κ H³, each Q, the elimination's factors, s, and the vorticity.
+# Planes of work: 1 / √H where dispersion acts and else 0, κ H³, each Q, the elimination's factors, s, and curl U.
 # Lengths along x and y are counted in cells.
 _ROOT, _CUBE, _QX, _QY, _FACTOR, _S, _SPIN = range(PLANES := 7)
 # Scratch rows: for x and two rows of y faces, δ, H δ and the change in W²/2. Then room for transposed blocks.

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -19,7 +20,8 @@ from shoal.physics.interruption import stop_if_abandoned
 
 JOB, INPUTS, ANSWERS = "job.json", "inputs.npz", "answers.npz"
 
-_SECONDS_BETWEEN_LOOKS = 0.2
+_SECONDS_BETWEEN_LOOKS, _SECONDS_TO_FINALISE = 0.02, 0.2
+# Another launcher is given this long to end its ranks on other machines.
 _SECONDS_TO_END = 5.0
 
 
@@ -71,8 +73,11 @@ def launch(
         ]
         command = ["setpriv", "--pdeathsig", "TERM", *(word.replace("{ranks}", str(ranks)) for word in starter), *rank]
         environment = os.environ | {"PATH": path, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-        code = _wait(subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment))
-        if code or not (folder / ANSWERS).exists():
+        if not launcher:
+            environment.setdefault("UCX_TLS", "self,sm")  # or each rank would listen on every interface
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment)
+        code = _wait(process, folder / ANSWERS, _SECONDS_TO_END if launcher else 0)
+        if not (folder / ANSWERS).exists():
             log.seek(0)
             lines = [line.strip() for line in log if line.strip()] or ["no message"]
             cause = next((line for line in reversed(lines) if "Error" in line), lines[-1])
@@ -81,15 +86,18 @@ def launch(
             return answers["frames"], answers["reasons"]
 
 
-def _wait(process: "subprocess.Popen[bytes]") -> int:
+def _wait(process: "subprocess.Popen[bytes]", answers: Path, grace: float) -> int | None:
+    """MPICH's launcher may spin for seconds after its ranks have ended, so the answers are watched too."""
     try:
-        while True:
+        while process.poll() is None and not answers.exists():
             stop_if_abandoned()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                return process.wait(_SECONDS_BETWEEN_LOOKS)
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_SECONDS_TO_FINALISE)
+        return process.returncode
     finally:
         process.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(_SECONDS_TO_END)
+            process.wait(grace)
         process.kill()
         process.wait()

@@ -106,10 +106,10 @@ class FenicsSolver(Unrestricted):
         return [self._sizes(*pair) for pair in zip(amplitudes.tolist(), speeds.tolist(), strict=True)]
 
     def _sizes(self, amplitude: float, speed: float) -> tuple[int, float]:
-        """There are at least two nodes for each point of the grid. Burgers' step divides 0.1."""
+        """Each point of the grid has at least two nodes; for heat four, as its states may be noise."""
         nodes = 2.0 * (self.problem.grid + (not self.problem.periodic))
         if isinstance(self.problem, Heat):
-            return self.cells or min(math.ceil(nodes / self.degree), _MOST_CELLS), self.step or _HEAT_STEP
+            return self.cells or min(math.ceil(2 * nodes / self.degree), _MOST_CELLS), self.step or _HEAT_STEP
         nodes = max(nodes, amplitude / (_REYNOLDS * self.problem.viscosity))
         cells = self.cells or 16 * math.ceil(nodes / self.degree / 16)
         return cells, self.step or 0.1 / math.ceil(max(0.1 * speed * cells * self.degree / _COURANT, 10))

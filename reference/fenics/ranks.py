@@ -100,7 +100,8 @@ def main(folder: Path) -> None:
         except Diverged as error:
             reasons[member] = error.args[0]
     if comm.rank == 0:
-        np.savez(folder / ANSWERS, frames=frames, reasons=reasons)
+        np.savez(folder / "draft.npz", frames=frames, reasons=reasons)
+        (folder / "draft.npz").rename(folder / ANSWERS)
 
 
 if __name__ == "__main__":

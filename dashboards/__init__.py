@@ -1,0 +1,1 @@
+"""Configuration for Prometheus and Grafana. It is installed, so that `shoal cluster` finds it."""
