@@ -30,6 +30,10 @@ bench: $(READY)
 	$(PYTHON) benchmarks/peers.py
 	$(PYTHON) benchmarks/fno.py
 	$(PYTHON) benchmarks/study.py
+	$(PYTHON) benchmarks/fenics.py
+	$(PYTHON) benchmarks/levee.py
+	$(PYTHON) benchmarks/uncertainty.py
+	$(PYTHON) benchmarks/service.py
 
 # `make setup CUDA=1` swaps conda-forge's CPU build of torch for PyPI's CUDA build.
 setup: $(READY)

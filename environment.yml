@@ -7,7 +7,6 @@ dependencies:
   - python=3.12
   - pip
   - fenics-dolfinx=0.11
-  - dolfinx_mpc=0.11
   - mpich
   - mpi4py
   - pytorch-cpu

@@ -155,13 +155,13 @@ def train(
     progress: Report = silent,
 ) -> Predictor:
     """Train, or resume training, an emulator into the folder `out`, on Ray workers (0 for no Ray)."""
-    from shoal.cluster.placement import hire, monitored, start_training
+    from shoal.cluster.placement import hire_one, monitored, start_training
     from shoal.ensemble.teaching import plan_recipe, run_recipe
 
     planned = plan_recipe(recipe)
     placing: dict[str, Any] = {"workers": workers, "device": device, "address": address}
     with monitored(progress, address, workers) as report:
-        run_recipe(planned, out, partial(start_training, **placing), partial(hire, **placing), report)
+        run_recipe(planned, out, partial(start_training, **placing), partial(hire_one, **placing), report)
     return load(Path(out).absolute())
 
 

@@ -1,5 +1,6 @@
 """The `shoal` command."""
 
+import shutil
 import sys
 import warnings
 from importlib.resources import files
@@ -163,6 +164,18 @@ def demo(out: Annotated[Path, Option(help="The folder for its store and picture.
 
     study = Path(str(files("shoal") / "demo" / "study.yaml"))
     run(study, str(out / "demo.zarr"), workers=min(cores(), 8), device="cpu", plot=out / "demo.png")
+
+
+@app.command()
+def examples(out: Annotated[Path, Option(help="A new folder.")] = Path("examples")) -> None:
+    """Copy the example studies, recipes and scripts into a folder."""
+    if out.exists():
+        raise ShoalError(f"{out} exists: choose another --out")
+    left_out = shutil.ignore_patterns("__*")
+    shutil.copytree(str(files("shoal.examples")), out, ignore=left_out, copy_function=shutil.copyfile)
+    for folder in (out, *out.glob("*/")):
+        folder.chmod(folder.stat().st_mode | 0o200)  # the installed ones may be read-only
+    print(f"Examples: {out}")
 
 
 @app.command()

@@ -42,6 +42,6 @@ for path in sorted(Path(sys.argv[1]).glob("*.npz")) if sys.argv[1:] else ():
 
 for name in MODELS:
     with tempfile.TemporaryDirectory() as folder:
-        study = {"model": name, "members": 20_000, "seed": SEED, "keep": "quantities"}
+        study = {"model": name, "members": 20_000, "seed": SEED, "keep": "quantities", "correct_with": "none"}
         status = shoal.run(study, Path(folder, "study.zarr"), workers=0)["members/status"].values
-    print(f"{name}: of {len(status):,} members, {(status != 0).sum()} were not finite or were out of range")
+    print(f"{name}: of {len(status):,} members, {(status != 0).sum()} went to the solver")

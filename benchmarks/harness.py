@@ -1,9 +1,12 @@
 """What the benchmarks share: members that no model was trained or tuned on, and a stopwatch."""
 
+import contextlib
 import os
+import threading
 import time
 
 import numpy as np
+import psutil
 
 import shoal
 from shoal.physics.measures import relative_error
@@ -54,3 +57,30 @@ def kernel_seconds(name, initial, repeats=3, **settings):
     return seconds(lambda: [model.evaluate({"initial": batch}, TIMES)["status"] for batch in batches], repeats) / len(
         initial
     )
+
+
+def memory(pid=None):
+    """Proportional set size of a process and all its descendants, in GB."""
+    total, first = 0, psutil.Process(pid)
+    for process in (first, *first.children(recursive=True)):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total += process.memory_full_info().pss
+    return total / 1e9
+
+
+@contextlib.contextmanager
+def watching_memory(pid=None, every=0.1):
+    """A list that grows by a sample of `memory` now and then. The first is taken before the block."""
+    samples, done = [memory(pid)], threading.Event()
+
+    def watch():
+        while not done.wait(every):
+            samples.append(memory(pid))
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield samples
+    finally:
+        done.set()
+        watcher.join()

@@ -1,12 +1,10 @@
 """A study's throughput and memory on two warm Ray workers."""
 
 import tempfile
-import threading
 import time
 from pathlib import Path
 
-import psutil
-from harness import SEED, fresh_states, kernel_seconds
+from harness import SEED, fresh_states, kernel_seconds, watching_memory
 
 import shoal
 
@@ -27,32 +25,12 @@ def run(pool, members, **study):
         return time.perf_counter() - began
 
 
-def memory():
-    """Proportional set size of this process and all of Ray's, in GB."""
-    total = 0
-    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
-        try:
-            total += process.memory_full_info().pss
-        except psutil.NoSuchProcess:
-            continue
-    return total / 1e9
-
-
 def peak_memory(members, **study):
     """Idle Ray's memory, and the peak during a study, on a cluster of its own."""
     with shoal.pool(WORKERS, device="cpu") as pool:
         time.sleep(3)
-        samples, done = [memory()], threading.Event()
-
-        def watch():
-            while not done.wait(0.1):
-                samples.append(memory())
-
-        watcher = threading.Thread(target=watch)
-        watcher.start()
-        run(pool, members, **study)
-        done.set()
-        watcher.join()
+        with watching_memory() as samples:
+            run(pool, members, **study)
     return samples[0], max(samples)
 
 

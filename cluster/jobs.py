@@ -3,7 +3,6 @@
 import base64
 import io
 import os
-import re
 import shlex
 import tempfile
 import time
@@ -17,7 +16,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-import requests
+from ray.exceptions import AuthenticationError
 from ray.job_submission import JobSubmissionClient
 
 from shoal.cluster.access import is_loopback
@@ -106,7 +105,9 @@ class Job:
     def _talking(self) -> Iterator[None]:
         try:
             yield
-        except (ConnectionError, requests.ConnectionError):
+        except AuthenticationError:
+            raise ShoalError(f"{self.address} wants another token: set RAY_AUTH_TOKEN to the cluster's") from None
+        except OSError:
             raise ShoalError(
                 f"no Ray dashboard answers at {self.address}: check --address, or start `shoal cluster`"
             ) from None
@@ -114,12 +115,7 @@ class Job:
             cause = " ".join(str(error).split())
             if "does not exist" in cause:
                 raise ShoalError(f"{self.address} has no job {self.name}: check its name and --address") from None
-            fix = (
-                "set RAY_AUTH_TOKEN to the cluster's token"
-                if re.search(r"uthentication|\b40[13]\b", cause)
-                else "check --address"
-            )
-            raise ShoalError(f"{self.address} refused ({cause:.150}): {fix}") from None
+            raise ShoalError(f"{self.address} refused ({cause:.150}): check --address") from None
 
 
 def submit(source: Source, out: str | Path, address: str | None, workers: int | None, device: str) -> Job:

@@ -51,6 +51,14 @@ def hire(
     return actor_pool(workers, needs.cpus, narrow_choice(device, needs.gpu), address)
 
 
+def hire_one(
+    seconds: float, needs: Needs, *, workers: int | None, device: DeviceChoice, address: str | None
+) -> AbstractContextManager[Workers]:
+    """For work that cannot be shared."""
+    check_workers(workers, address)
+    return hire(seconds, needs, workers=1 if workers or address else 0, device=device, address=address)
+
+
 def start_training(
     course: Course, folder: Path, report: Report, *, workers: int | None, device: DeviceChoice, address: str | None
 ) -> None:

@@ -19,6 +19,7 @@ from shoal.physics.random_fields import FourierStates, PerturbedState
 from shoal.physics.scalars import Choice, Named, Uniform
 from shoal.physics.settings import check
 
+_LONGEST_GRID = 10**7
 _Modes = Annotated[int, Field(ge=0, le=31)]
 
 
@@ -138,8 +139,10 @@ class _Grid(Document):
     step: StrictInt | float = 0
 
     def build(self, written: dict[str, Any]) -> Listed:
-        if bool(self.values) == (self.step > 0 and 0 < (self.high - self.low) / self.step <= 1e8):
-            raise ShoalError("a grid needs either 'values', or 'low', a greater 'high' and a 'step' above 0")
+        if bool(self.values) == (self.step > 0 and 0 < (self.high - self.low) / self.step <= _LONGEST_GRID):
+            raise ShoalError(
+                "a grid needs either 'values', or 'low', a greater 'high' and a 'step' that gives up to 10⁷"
+            )
         steps = np.arange(0 if self.values else math.floor((self.high - self.low) / self.step + 1e-9) + 1)
         digits = 12 - math.floor(math.log10(self.step or 1))
         return Listed(np.array(self.values) if self.values else np.round(self.low + self.step * steps, digits))

@@ -49,7 +49,7 @@ def load(source: Source, what: str) -> tuple[Mapping[str, Any], Path]:
     if path.stat().st_size > _LARGEST_DOCUMENT:
         raise ShoalError(f"{path} is over 1 MB: give the path of a YAML {what}")
     try:
-        values = YAML(typ="safe", pure=True).load(path.read_bytes())
+        values = YAML(typ="safe", pure=True).load(read_text(path))
     except MarkedYAMLError as error:
         raise ShoalError(f"{path}, line {error.problem_mark.line + 1}: {error.problem}; mend the YAML") from None
     except YAMLError:
@@ -57,6 +57,13 @@ def load(source: Source, what: str) -> tuple[Mapping[str, Any], Path]:
     if not isinstance(values, Mapping):
         raise ShoalError(f"{path} holds no keys: write one 'key: value' on each line")
     return values, path.absolute().parent
+
+
+def read_text(path: Path) -> str:
+    """As Unicode with or without a byte-order mark, or as Windows saves it."""
+    from bs4 import UnicodeDammit
+
+    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
 
 
 def parse_setting(text: str) -> tuple[str, Any]:

@@ -15,7 +15,7 @@ from shoal.physics.problem import Arrays, Problem, Variable, settings_of
 from shoal.physics.rollout import SAME_TIME
 
 _MOST_TIMES = 10_000
-_LARGEST_MEMBER = 2**29
+_LARGEST_MEMBER, _LARGEST_INPUT = 2**29, 2**33
 
 
 def read_arrays(path: Path, problem: Problem) -> np.ndarray | xr.Dataset | Table:
@@ -127,6 +127,8 @@ def _pick(problem: Problem, name: str, given: Mapping[str, Any]) -> Any:
 def check_array(problem: Problem, name: str, given: Any) -> np.ndarray:
     """One input or uncertain setting. Single numbers that are integers stay so."""
     variable, coordinates = problem.inputs.get(name, Variable((), "float64", name)), problem.coordinates(())
+    if getattr(given, "nbytes", 0) > _LARGEST_INPUT:
+        raise ShoalError(f"'{name}' takes {given.nbytes / 1e9:,.0f} GB, over the limit of 8: split it")
     if isinstance(given, xr.DataArray) and {"x", "y"} <= set(given.dims):
         given = given.sortby([dim for dim in ("x", "y") if dim in given.coords])
         given = given.transpose(..., *variable.dims, missing_dims="ignore")

@@ -14,7 +14,7 @@ from shoal.ensemble.sampling import Draws, Listed
 from shoal.ensemble.study import MOST_MEMBERS, Study
 from shoal.ensemble.tables import Table
 from shoal.physics.errors import ShoalError, suggestion
-from shoal.physics.model import Model
+from shoal.physics.model import Model, count_of
 from shoal.physics.problem import Arrays, Distribution, Problem
 
 _MOST_DESIGNS = 10_000
@@ -59,6 +59,12 @@ def build_draws(study: Study, model: Model | Function, base: Path) -> tuple[Draw
     count = _count(study, whole, bool(random))
     draws = Draws(random, listed, count, study.seed, study.design, study.replicates, _designs(problem, columns))
     check_hypercube(draws)
+    for name in (
+        name for name, values in labels.items() if len(values) != count_of(draws.designs or {"": np.empty(0)})
+    ):
+        raise ShoalError(
+            f"designs: '{name}' has {len(labels[name])} rows: give it one for each design, beside an input"
+        )
     return draws, labels
 
 
@@ -91,12 +97,11 @@ def _columns(
             if isinstance(read, Mapping) and name in read
         }
         given = named or {problem.forms[-1][0]: given}
-    simple = (list, tuple, np.ndarray)
-    return dict(given), {
-        n: np.asarray(v).tolist()
-        for n, v in given.items()
-        if isinstance(v, simple) and np.isscalar(v[0] if len(v) else None)
+    labels = {name: np.asarray(v).tolist() for name, v in given.items() if len(member_shape([v])) == 1}
+    words = {
+        name for name, values in labels.items() if name not in problem.inputs and values and isinstance(values[0], str)
     }
+    return {name: values for name, values in given.items() if name not in words}, labels
 
 
 def _designs(problem: Problem, columns: Mapping[str, Any]) -> Arrays:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -70,6 +70,10 @@ class Listed:
     def at(self, members: np.ndarray) -> np.ndarray:
         return self.values[members // self.stride % len(self.values)]
 
+    @cached_property
+    def _digest(self) -> str:
+        return digest(self.values)
+
     def identity(self) -> dict[str, Any]:
         if self.values.size == 1:
             return {"distribution": "constant", "value": self.values.item()}
@@ -77,7 +81,7 @@ class Listed:
             "distribution": "listed",
             "count": len(self.values),
             "stride": self.stride,
-            "values": digest(self.values),
+            "values": self._digest,
         }
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
+import pandas as pd
 from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
 from shoal.ensemble.documents import Document
@@ -66,6 +67,9 @@ class Study(Document):
     @classmethod
     def _expand_short_forms(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         values = dict(given)
+        for key in ("inputs", "designs"):
+            if isinstance(values.get(key), pd.DataFrame):
+                values[key] = values[key].to_dict("list")
         if (correction := values.get("correct_with")) in ("none", False):
             values |= {"correct_with": None, "corrected": False}
         elif isinstance(correction, str | Path) or callable(correction):

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from shoal.ensemble.documents import read_text
 from shoal.physics.errors import ShoalError
 from shoal.physics.problem import Arrays
 
@@ -93,9 +94,8 @@ def _no_header(path: Path, wanted: Collection[str]) -> ShoalError:
 
 
 def _text(path: Path, wanted: Collection[str]) -> tuple[pd.DataFrame, bool]:
-    from bs4 import UnicodeDammit
 
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    text = read_text(path)
     lines = text[:1_000_000].splitlines()
     try:
         (named, place), separator = max(

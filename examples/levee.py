@@ -83,7 +83,7 @@ def table(out: Path = Path("out"), workers: Workers = None, address: Address = N
 @app.command()
 def table1(splits: int = 10, only: str = "abcdefghi", workers: Workers = None, address: Address = None):
     """The paper's Table 1: 50 epochs of each configuration, on random splits."""
-    usual = dataclasses.replace(plan_recipe(HERE / "levee_scinet.yaml").course, epochs=50, batch=128)
+    usual = dataclasses.replace(plan_recipe(HERE / "levee_scinet.yaml").course, epochs=50, batch=256)
     jobs = []
     for name in only:
         latent, width, beta, rows, _ = CONFIGURATIONS[name]

@@ -167,8 +167,12 @@ def test_jobs_run_side_by_side_with_the_files_that_they_name(cluster, tmp_path, 
         "inputs": inputs,
     }
     jobs = [
-        shoal.submit(source, tmp_path / name, address=cluster.address, workers=1)
-        for source, name in ((study, "s.zarr"), (recipe, "model"))
+        shoal.submit(source, tmp_path / name, address=cluster.address, workers=workers)
+        for source, name, workers in (
+            (study, "s.zarr", None),
+            (recipe, "model", 1),
+            (study | {"seed": 1}, "t.zarr", None),
+        )
     ]
     (tmp_path / "state.npy").unlink()
     for job in jobs:
