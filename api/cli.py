@@ -1,5 +1,7 @@
 """The `shoal` command."""
 
+import atexit
+import gc
 import shutil
 import sys
 import warnings
@@ -226,6 +228,9 @@ def _settings(texts: list[str] | None) -> dict[str, Any]:
 def main() -> None:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # for ± and ≤ in an ASCII locale
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    # Most of a short command is imports, and a fifth of those would be the collector's passes, at the exit too.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="shoal")
     except ShoalError as error:

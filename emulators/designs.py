@@ -8,6 +8,7 @@ import numpy as np
 
 from shoal.physics.errors import ShoalError, suggestion
 from shoal.physics.model import Device
+from shoal.physics.periodic import resample
 from shoal.physics.problem import Arrays, FieldProblem
 from shoal.physics.settings import check
 
@@ -45,6 +46,15 @@ class Design(Protocol):
 
     def cost(self, problem: FieldProblem, step: float, until: float) -> float:
         """Nominal seconds per member on one core."""
+
+
+def on_another_grid(run: Engine, grid: int, inner: int) -> Engine:
+    """The engine that resamples states to `inner` points per side for `run`, and its frames back."""
+
+    def resampled(states: np.ndarray, n: int) -> np.ndarray:
+        return resample(states.reshape(-1, *states.shape[-2:]), n).reshape(*states.shape[:-2], n, n)
+
+    return run if inner == grid else lambda initial, times: resampled(run(resampled(initial, inner), times), grid)
 
 
 def load_design(description: Mapping[str, Any]) -> Design:

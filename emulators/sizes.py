@@ -1,17 +1,14 @@
 """The designs of the FNO and the ResNet."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
-import numpy as np
 from pydantic import Field
 
-from shoal.emulators.designs import Engine
+from shoal.emulators.designs import Engine, on_another_grid
 from shoal.physics.errors import ShoalError
 from shoal.physics.model import Device
-from shoal.physics.periodic import resample
 from shoal.physics.problem import Arrays, FieldProblem
 
 if TYPE_CHECKING:
@@ -53,15 +50,7 @@ class _Convolutional:
         from shoal.emulators.network import torch_engine
 
         run = torch_engine(self, trained, problem, step, weights, device)
-        inner = trained.grid * math.ceil(problem.grid / trained.grid)
-
-        def resampled(states: np.ndarray, n: int) -> np.ndarray:
-            return resample(states.reshape(-1, *states.shape[-2:]), n).reshape(*states.shape[:-2], n, n)
-
-        def run_resampled(initial: np.ndarray, times: Sequence[float]) -> np.ndarray:
-            return resampled(run(resampled(initial, inner), times), problem.grid)
-
-        return run if inner == problem.grid else run_resampled
+        return on_another_grid(run, problem.grid, trained.grid * math.ceil(problem.grid / trained.grid))
 
     def cost(self, problem: FieldProblem, step: float, until: float) -> float:
         return self.operations() * problem.grid**2 * until / step / _OPERATIONS_PER_SECOND

@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from typing import Any, cast
 
 from shoal.emulators.emulator import Emulator
-from shoal.emulators.folder import Card, read_folder
+from shoal.emulators.folder import Card, model_hash, read_folder
 from shoal.emulators.table.emulator import TableEmulator
 from shoal.ensemble.function import Function, Import, source_hash
 from shoal.physics.custom import CustomEquation
@@ -99,6 +99,14 @@ def load_reference(name: Named, settings: Mapping[str, Any], problem: Problem, b
     if model.problem.name != problem.name:
         raise ShoalError(f"{model.name} solves {model.problem.name}, not {problem.name}: name a model of that problem")
     return dataclasses.replace(cast(Any, model), problem=problem)
+
+
+def shipped_as(fingerprint: str, problem: Problem) -> str | None:
+    """The name under which the weights that a store's fingerprint begins with are shipped now."""
+    folders = {name: folder for name, folder in shipped().items() if name.startswith(f"{problem.name}/")}
+    return next(
+        (name for name, folder in folders.items() if fingerprint.startswith(model_hash(*read_folder(folder)[:2]))), None
+    )
 
 
 def has_solver(problem: Problem) -> bool:

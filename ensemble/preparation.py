@@ -1,12 +1,14 @@
 """A study with its models loaded and its files read, refused if anything can be seen to be wrong."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from shoal.emulators.emulator import Emulator
 from shoal.emulators.folder import Residuals
-from shoal.ensemble.catalogue import EMULATORS, has_solver, load_model, load_reference, solver_for
+from shoal.ensemble.catalogue import EMULATORS, has_solver, load_model, load_reference, shipped, shipped_as, solver_for
 from shoal.ensemble.documents import Source, read
 from shoal.ensemble.function import PROBED, Function
 from shoal.ensemble.guard import Guard, guarded
@@ -77,10 +79,16 @@ class Prepared:
             | {"design_labels": self.design_labels or None}
         )
 
-    def without_physics_guard(self) -> "Prepared":
-        if not isinstance(self.model, Guard):
+    def continuing(self, held: Mapping[str, Any]) -> "Prepared":
+        """A store goes on with the guard and the shipped weights that began it, whatever the defaults are now."""
+        own, before = self.own, held["study"]
+        if not (isinstance(own, Emulator) and isinstance(self.model, Guard)):
             return self
-        return dataclasses.replace(self, model=guarded(self.own, self.model.solver, physics=False))
+        renewed = before["model"] == own.name and own.name in shipped() and own.fingerprint not in held["model_hash"]
+        if renewed and (name := shipped_as(held["model_hash"], own.problem)):
+            own = dataclasses.replace(cast(Emulator, load_model(name, {})), name=own.name, problem=own.problem)
+        physics = (self.study.guard or before.get("guard", "range")) != "range"
+        return dataclasses.replace(self, own=own, model=guarded(own, self.model.solver, physics))
 
 
 def prepare_study(source: Source) -> Prepared:

@@ -46,6 +46,7 @@ class Covers(Document):
     until: PositiveFloat | None = None
     grids: tuple[PositiveInt, ...] = ()
     inputs: _Inputs | None = None
+    vary: dict[str, tuple[PositiveFloat, PositiveFloat]] = Field(default_factory=dict)
     restarts: tuple[PositiveFloat, ...] = ()
     members: PositiveInt = 256
 
@@ -92,6 +93,7 @@ def plan_course(recipe: Recipe, base: Path) -> Course:
 
     covers, teacher = recipe.covers, partial(solver_for, settings=recipe.solver)
     covered = cases(Purpose.RANGE, covers.inputs or recipe.inputs, covers.grids)
+    covered = dataclasses.replace(covered, vary=recipe.vary | covers.vary)
     until = covers.until or recipe.horizon
     teacher(problem).check([max(until, recipe.horizon)])
     schedule = {field.name: getattr(recipe, field.name) for field in dataclasses.fields(Schedule)}
@@ -130,7 +132,7 @@ def _check(recipe: Recipe, problem: FieldProblem) -> None:
     portable = problem.periodic and problem.forcing() is None
     if any(grid < problem.grid or (grid > problem.grid and not portable) for grid in recipe.covers.grids):
         raise ShoalError("covers.grids: weights carry over only to finer periodic grids with no source: drop the rest")
-    for name, (low, high) in recipe.vary.items():
+    for name, (low, high) in (*recipe.vary.items(), *recipe.covers.vary.items()):
         if name not in design.inputs:
             fix = suggestion(name, design.inputs) if design.inputs else "drop 'vary'"
             raise ShoalError(f"vary: this network does not take '{name}' as an input: {fix}")
@@ -146,7 +148,9 @@ def _check(recipe: Recipe, problem: FieldProblem) -> None:
 
 def recipe_record(recipe: Recipe, course: Course) -> dict[str, Any]:
     """The recipe as JSON values, with every default filled in and files replaced by their hashes."""
-    written = recipe.model_dump(mode="json", exclude={"inputs": True, "covers": {"inputs"}})
+    written = recipe.model_dump(
+        mode="json", exclude={"inputs": True, "covers": {"inputs"} if recipe.covers.vary else {"inputs", "vary"}}
+    )
     for section, cases in ((written, course.training), (written["covers"], course.covered)):
         section["inputs"] = [d.identity() for problem, d in cases.sources if problem == course.problem]
     return written

@@ -23,8 +23,7 @@ def run_study(prepared: Prepared, out: str | Path, hire: Hire, report: Report) -
     path = locate(out)
     with claim(path):
         held = lifecycle.attributes(path)
-        if held and prepared.study.guard is None and held["study"].get("guard", "range") == "range":
-            prepared = prepared.without_physics_guard()
+        prepared = prepared.continuing(held) if held else prepared
         if prepared.study.tolerance:
             prepared = _size(prepared, held and held.get("sizing"), hire, report)
         if not lifecycle.is_complete(path, prepared):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from shoal.physics.errors import ShoalError
 from shoal.physics.problem import Arrays, Distribution, Variable, check_grid, check_positive
@@ -101,7 +101,7 @@ class Hills:
         return generator.standard_normal((count, 2))
 
     def transform(self, uniforms: np.ndarray) -> np.ndarray:
-        return ndtri(uniforms)
+        return scipy.special.ndtri(uniforms)
 
     def realise(self, draws: np.ndarray) -> np.ndarray:
         x, y = (0.5 + self.scatter * draws).T

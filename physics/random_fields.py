@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
+import scipy
 from numba import njit
-from scipy.special import ndtri
 
 from shoal.physics.periodic import bounds, separable_product
 
@@ -38,7 +38,9 @@ class FourierStates:
     def transform(self, uniforms: np.ndarray) -> np.ndarray:
         """The offsets take the first numbers, which a Sobol sequence spreads best."""
         offsets, waves = np.split(uniforms.reshape(len(uniforms), -1, self.components).swapaxes(1, 2), [1], axis=2)
-        return np.concatenate([ndtri(waves) if self.coefficients == "normal" else waves, 2 * offsets - 1], axis=-1)
+        return np.concatenate(
+            [scipy.special.ndtri(waves) if self.coefficients == "normal" else waves, 2 * offsets - 1], axis=-1
+        )
 
     def draw(self, generator: np.random.Generator, count: int) -> np.ndarray:
         sample = generator.standard_normal if self.coefficients == "normal" else generator.random

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from shoal.physics.burgers import Burgers, comoving_frame
 from shoal.physics.errors import ShoalError
@@ -42,10 +43,14 @@ class _Unresolved(Exception):
 
 @dataclass(frozen=True)
 class BurgersSolver(Unrestricted):
-    """Sixth order in space and third in time. `refinement` multiplies the points per side."""
+    """Sixth order in space and third in time. `refinement` multiplies the points per side.
+
+    `damping` adds that share of an upwind scheme's dissipation, which lets a grid be too coarse for the shocks.
+    """
 
     problem: Burgers
     refinement: float = 1.0
+    damping: Annotated[float, Field(ge=0, le=2)] = 0.0
 
     name: ClassVar[str] = "burgers/solver"
     method: ClassVar[str] = "sixth-order finite differences"
@@ -55,12 +60,15 @@ class BurgersSolver(Unrestricted):
     )
 
     def __post_init__(self) -> None:
-        if not 0.25 <= self.refinement <= 8:
-            raise ShoalError(f"refinement is {self.refinement}: give a number from 0.25 to 8")
+        if not 0.1 <= self.refinement <= 8:
+            raise ShoalError(f"refinement is {self.refinement}: give a number from 0.1 to 8")
 
     @property
     def fingerprint(self) -> str:
-        return f"{self.name} revision {_REVISION}, refinement {self.refinement:g}"
+        return (
+            f"{self.name} revision {_REVISION}, refinement {self.refinement:g}"
+            + f", damping {self.damping:g}" * bool(self.damping)
+        )
 
     def cost(self, times: Sequence[float]) -> float:
         points = min(max(2 / (_CELL_REYNOLDS * self.problem.viscosity), 32) * self.refinement, LARGEST_GRID)
@@ -108,8 +116,8 @@ class BurgersSolver(Unrestricted):
         points = self._points(flow.velocity, flow.roughness)
         while points <= LARGEST_GRID:
             velocity = resample(flow.velocity, int(points), low_pass=True)
-            steps = step_count(velocity, frame, viscosity, duration)
-            velocity = integrate(velocity, frame, viscosity, duration, steps)
+            steps = step_count(velocity, frame, viscosity, self.damping * speed.max(), duration)
+            velocity = integrate(velocity, frame, viscosity, self.damping * speed.max(), duration, steps)
             rough, (low, high) = roughness(velocity), bounds(velocity)
             # The samples of a rough state understate the peaks between them, hence the margin.
             if math.isfinite(rough) and np.maximum(high - frame, frame - low).max() <= 2 * speed.max() + 1e-6:

@@ -1,5 +1,6 @@
 """The learned stencil's sizes, and its engines."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, ClassVar
@@ -7,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 import numpy as np
 from pydantic import Field
 
-from shoal.emulators.designs import Engine
+from shoal.emulators.designs import Engine, on_another_grid
 from shoal.emulators.stencil.sweep import ROW, advance, step_rate
 from shoal.physics.burgers import Burgers
 from shoal.physics.errors import ShoalError
 from shoal.physics.model import Device
-from shoal.physics.problem import Arrays, FieldProblem
+from shoal.physics.problem import LARGEST_GRID, Arrays, FieldProblem
 from shoal.physics.rollout import rollout
 
 if TYPE_CHECKING:
@@ -21,11 +22,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class StencilDesign:
-    """`pairs` of hidden units, and the limits on a sweep's Courant and diffusion numbers."""
+    """`pairs` of hidden units, and the limits on a sweep's Courant and diffusion numbers.
+
+    Where viscosity × grid is under `resolution`, it runs on the least multiple of the grid that reaches that.
+    """
 
     pairs: Annotated[int, Field(ge=1, le=64)] = 4
     courant: Annotated[float, Field(ge=0.1, le=1.7)] = 1.6
     diffusion: Annotated[float, Field(ge=0.05, le=0.55)] = 0.55
+    resolution: Annotated[float, Field(ge=0, le=1)] = 0.0
 
     any_step: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("viscosity",)
@@ -40,6 +45,15 @@ class StencilDesign:
         return Stencil(self)
 
     def engine(
+        self, trained: FieldProblem, problem: FieldProblem, step: float, weights: Arrays, device: Device
+    ) -> Engine:
+        return on_another_grid(self._engine(trained, problem, step, weights, device), problem.grid, self._grid(problem))
+
+    def _grid(self, problem: FieldProblem) -> int:
+        multiple = math.ceil(self.resolution / (_burgers(problem).viscosity * problem.grid) - 1e-9)
+        return problem.grid * max(1, min(multiple, LARGEST_GRID // problem.grid))
+
+    def _engine(
         self, trained: FieldProblem, problem: FieldProblem, step: float, weights: Arrays, device: Device
     ) -> Engine:
         if device == "cuda":
@@ -60,9 +74,9 @@ class StencilDesign:
         return run
 
     def cost(self, problem: FieldProblem, step: float, until: float) -> float:
-        typical_speed = 1.0
-        rate = step_rate(typical_speed, _burgers(problem).viscosity, problem.grid, self.courant, self.diffusion)
-        return 3e-10 * (9 + self.pairs) * problem.grid**2 * until * rate
+        typical_speed, grid = 1.0, self._grid(problem)
+        rate = step_rate(typical_speed, _burgers(problem).viscosity, grid, self.courant, self.diffusion)
+        return 3e-10 * (9 + self.pairs) * grid**2 * until * rate
 
 
 def _burgers(problem: FieldProblem) -> Burgers:

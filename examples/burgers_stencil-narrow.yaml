@@ -1,4 +1,4 @@
-# The recipe behind burgers/stencil.
+# The recipe behind burgers/stencil-narrow.
 equation: burgers
 problem: {viscosity: 0.005, grid: 64}
 vary: {viscosity: [0.004, 0.01]}
