@@ -34,6 +34,10 @@ bench: $(READY)
 	$(PYTHON) benchmarks/levee.py
 	$(PYTHON) benchmarks/uncertainty.py
 	$(PYTHON) benchmarks/service.py
+	$(PYTHON) benchmarks/reductions.py
+	$(PYTHON) benchmarks/interfaces.py
+	$(PYTHON) benchmarks/kernels.py
+	$(PYTHON) benchmarks/frontier.py
 
 # `make setup CUDA=1` swaps conda-forge's CPU build of torch for PyPI's CUDA build.
 setup: $(READY)

@@ -1,19 +1,17 @@
-"""Time per member on one core, t = 0 to 1: against neuraloperator, Exponax and our own solver."""
-
-import itertools
+"""Time per member on one core, t = 0 to 1: against neuraloperator and Exponax."""
 
 import numpy as np
-from harness import TIMES, converged, errors, frames, fresh_states, kernel_seconds, seconds, use_one_core
+from harness import converged, errors, frames, fresh_states, kernel_seconds, seconds, use_one_core
 
 import shoal
 from shoal.physics.periodic import resample
 
 use_one_core()
 
-import exponax  # noqa: E402
-import jax  # noqa: E402
+
 import torch  # noqa: E402
 from neuralop.models import FNO  # noqa: E402
+from spectral import exponax_rollout  # noqa: E402
 
 torch.set_num_threads(1)
 
@@ -40,10 +38,7 @@ def exponax_runs(initial, true):
     steps_by_order = [(2, 40), (3, 20), (3, 25), (4, 16), (4, 20), (4, 25)]
     for grid, dealiasing in ((80, 1.0), (96, 1.0), (112, 1.0), (144, 2 / 3)):
         for order, steps in steps_by_order:
-            options = {"diffusivity": 0.005, "order": order, "dealiasing_fraction": dealiasing}
-            stepper = exponax.stepper.Burgers(2, 1.0, grid, 0.1 / steps, **options)
-            # Its repeated stepper stays in Fourier space between frames.
-            roll_out = jax.jit(exponax.rollout(exponax.RepeatedStepper(stepper, steps), len(TIMES)))
+            roll_out = exponax_rollout(0.005, grid, order, steps, dealiasing)
             fine = [resample(state, grid) for state in initial]
             predicted = []
             for state in fine:
@@ -67,11 +62,6 @@ untrained = shoal.load("burgers/stencil")
 untrained.model.weights["rows"] = np.zeros_like(untrained.model.weights["rows"])
 error = errors(frames(untrained.predict(initial)), true).mean()
 print(f"  with the stencil's network switched off, error {error:.4f}")
-
-scan = ((r, error_of("burgers/solver", initial, true, refinement=r)) for r in np.arange(1, 0.3, -0.025))
-as_good = list(itertools.takewhile(lambda run: run[1] <= stencil_error, scan))
-time, refinement, error = min((kernel_seconds("burgers/solver", initial, refinement=r), r, e) for r, e in as_good)
-print(f"  refinement {refinement:.3g} {1e3 * time:6.2f} ms  error {error:.4f}: the stencil is {time / stencil:.1f}x")
 
 time = fno_seconds(initial)
 print(f"neuraloperator   {1e3 * time:8.0f} ms: the stencil is {time / stencil:.0f}x")

@@ -35,7 +35,10 @@ for members in map(int, sys.argv[1:] or (2048, 20_480)):
         path = Path(folder, "s.zarr").resolve()
         shard = shoal.run(study, path, workers=0).attrs["shard_size"]
         # xarray's own choice of chunks is the store's small inner ones. These are its best.
-        for quantiles, chunks in (([], {"member": shard, "time": -1, "x": -1}), ([0.05, 0.5, 0.95], {"member": -1, "time": 1, "x": -1})):
+        for quantiles, chunks in (
+            ([], {"member": shard, "time": -1, "x": -1}),
+            ([0.05, 0.5, 0.95], {"member": -1, "time": 1, "x": -1}),
+        ):
             asked, laps = study | {"quantiles": quantiles}, []
             for run in (lambda: ours(asked, path), lambda: plain(asked, path, chunks)):  # noqa: B023
                 with watching_memory(every=0.25) as samples:

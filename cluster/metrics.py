@@ -2,9 +2,10 @@
 
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
+import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from shoal.ensemble import catalogue
@@ -15,6 +16,7 @@ _SILENCE = 30.0
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 100, 300)
 _STAGES = ("members", "audit", "boundary", "sensitivity", "prediction")
 _OUTCOMES = ("answered", "rerouted", "failed")
+_SOURCES = {"audited": "audit", "validated": "validation"}
 
 
 class Event(NamedTuple):
@@ -34,46 +36,35 @@ class Translator:
 
     def __init__(self) -> None:
         self.queue: dict[str, int] = {}
-        self._before: dict[str, tuple[float, ...]] = {}
+        self._before: dict[str, np.ndarray] = {}
+        self._step = 0
         self._known = {*catalogue.names(), *catalogue.PROBLEMS}
 
-    def events(self, progress: Progress) -> list[Event]:
-        *_, solver = names = progress.model.split(" with ")
-        model, stage, figures = model_label(names[0], self._known), progress.stage.split("_")[0], progress.figures
-        events = []
+    def events(self, progress: Progress) -> Iterator[Event]:
+        """An audit's model is named `EMULATOR with SOLVER`, and a validation's stage `prediction_MODEL`."""
+        names = [model_label(name, self._known) for name in progress.model.split(" with ")]
+        model, stage, figures = names[0], progress.stage.split("_")[0], progress.figures
         if stage in _STAGES:
-            now = (progress.done - figures["rerouted"] - figures["failed"], figures["rerouted"], figures["failed"])
-            before = self._before.get(progress.stage, now) if progress.seconds else now
-            self._before[progress.stage], self.queue = now, {model: progress.total - progress.done}
-            new = [after - earlier for after, earlier in zip(now, before, strict=True)]
-            events += [
-                Event("members", (model, stage, outcome), "inc", n) for outcome, n in zip(_OUTCOMES, new, strict=True)
-            ]
+            now = np.array(
+                [progress.done - figures["rerouted"] - figures["failed"], figures["rerouted"], figures["failed"]]
+            )
+            answered, rerouted, failed = new = (now - self._before[stage] if progress.seconds else 0 * now).tolist()
+            self._before[stage], self.queue = now, {model: progress.total - progress.done}
+            for outcome, count in zip(_OUTCOMES, new, strict=True):
+                yield Event("members", (model, stage, outcome), "inc", count)
             if "launch" in progress.seconds:
-                solver = model_label(solver, self._known)
-                events += [
-                    Event("solves", (solver, "solved"), "inc", new[0] + new[1]),
-                    Event("solves", (solver, "failed"), "inc", new[2]),
-                ]
-            events += [
-                Event(kind, (model,), "observe", s) for kind, seconds in progress.seconds.items() for s in seconds
-            ]
+                yield Event("solves", (names[-1], "solved"), "inc", answered + rerouted)
+                yield Event("solves", (names[-1], "failed"), "inc", failed)
+            for kind, laps in progress.seconds.items():
+                yield from (Event(kind, (model,), "observe", lap) for lap in laps)
         elif stage == "training":
-            (before_step,), self._before[stage] = (
-                self._before.get(stage, (max(progress.done - 1, 0),)),
-                (progress.done,),
-            )
-            events.append(Event("steps", (model,), "inc", max(progress.done - before_step, 0)))
+            yield Event("steps", (model,), "inc", max(progress.done - self._step, 0) if self._step else 1)
+            self._step = progress.done
             if figures:
-                events += [
-                    Event("loss", (model,), "set", figures["loss"]),
-                    Event("error", (model, stage), "set", figures["validation"]),
-                ]
-        elif stage in ("audited", "validated"):
-            events.append(
-                Event("error", (model, {"audited": "audit", "validated": "validation"}[stage]), "set", figures["error"])
-            )
-        return events
+                yield Event("loss", (model,), "set", figures["loss"])
+                yield Event("error", (model, stage), "set", figures["validation"])
+        elif stage in _SOURCES:
+            yield Event("error", (model, _SOURCES[stage]), "set", figures["error"])
 
 
 class Metrics:

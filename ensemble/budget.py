@@ -9,7 +9,7 @@ from shoal.ensemble.prediction import batch_size
 from shoal.ensemble.wrappers import Across
 from shoal.physics.errors import ShoalError
 from shoal.physics.model import Model, count_of
-from shoal.physics.progress import Progress, Report
+from shoal.physics.progress import Progress, Report, note
 
 # The share of members outside the range is counted on a thousandth of them, within these limits.
 _FEWEST_TRIED, _MOST_TRIED = 64, 16384
@@ -58,11 +58,7 @@ class Budget:
     def announce(self, report: Report) -> None:
         if self.items:
             parts = ", ".join(f"{runs:,.0f} {purpose}" for purpose, (runs, _) in self.items.items())
-            report(
-                Progress(
-                    "budget", 0, 0, note=f"Expected solver runs: {parts}; about {_duration(self.seconds)} on one core"
-                )
-            )
+            report(note(f"Expected solver runs: {parts}; about {_duration(self.seconds)} on one core"))
         self._enforce(self.items)
 
     def watching(self, plan: Plan, report: Report) -> Report:

@@ -9,9 +9,8 @@ import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, StrictInt
 
 from shoal.ensemble.documents import Document
-from shoal.ensemble.inputs import check_array, check_inputs, read_arrays
+from shoal.ensemble.inputs import check_array, check_inputs, read_arrays, read_input
 from shoal.ensemble.sampling import Listed
-from shoal.ensemble.tables import Table
 from shoal.physics.errors import ShoalError, suggestion
 from shoal.physics.heat import Heat, Hills, Noise
 from shoal.physics.problem import Distribution, FieldProblem, Problem
@@ -166,13 +165,7 @@ def build_input(problem: Problem, name: str, spec: Any, base: Path, where: str) 
     """A distribution's keys; or a number, a list, an array or a file, with one value or one for each member."""
     variable = problem.inputs.get(name)
     if isinstance(spec, str | Path):
-        spec = read_arrays(base / Path(spec).expanduser(), problem)
-        if variable and variable.is_field:
-            return Listed(check_inputs(problem, spec)[name])
-        named = spec.arrays if isinstance(spec, Table) else spec if isinstance(spec, Mapping) else {name: spec}
-        if name not in named:
-            raise ShoalError(f"{where}: the file holds {sorted(named)}, and lacks '{name}': add it")
-        spec = named[name]
+        spec = read_input(problem, name, base / Path(spec).expanduser())
     if not isinstance(spec, Mapping):
         return Listed(check_array(problem, name, spec))
     if variable and variable.is_field:

@@ -24,7 +24,7 @@ def read_arrays(path: Path, problem: Problem) -> np.ndarray | xr.Dataset | Table
     suffix = path.suffix.lower()
     fields = any(variable.is_field for variable in problem.inputs.values())
     if suffix in SUFFIXES and not fields:
-        return read_table(path, [*problem.inputs, *problem.uncertain])
+        return read_table(path, [*problem.inputs, *settings_of(problem)])
     try:
         if suffix == ".npy":
             return np.lib.format.open_memmap(path, mode="r")
@@ -37,6 +37,17 @@ def read_arrays(path: Path, problem: Problem) -> np.ndarray | xr.Dataset | Table
         raise ShoalError(f"{path} is not a readable {suffix} file ({cause:.100}): save it again") from None
     what, kinds = ("fields", ".npy, .nc or .zarr") if fields else ("inputs", ".csv, .xlsx, .nc, .zarr or .npy")
     raise ShoalError(f"{path}: {what} cannot be read from '{suffix}' files: give {kinds}")
+
+
+def read_input(problem: Problem, name: str, path: Path) -> Any:
+    """One input from a file, which may hold others too."""
+    given = read_arrays(path, problem)
+    if isinstance(given, np.ndarray):
+        return given
+    named: Mapping[Any, Any] = given.arrays if isinstance(given, Table) else given
+    if name not in named and not (name in problem.inputs and problem.inputs[name].is_field):
+        raise ShoalError(f"{path} holds {sorted(named)}, and lacks '{name}': add it")
+    return _pick(problem, name, named)
 
 
 def check_times(problem: Problem, times: ArrayLike | None) -> tuple[float, ...]:

@@ -9,13 +9,13 @@ import numpy as np
 
 from shoal.ensemble.distributions import build_input, is_grid
 from shoal.ensemble.function import Function
-from shoal.ensemble.inputs import check_array, choose_form, member_shape, read_arrays
+from shoal.ensemble.inputs import check_array, choose_form, member_shape, read_arrays, read_input
 from shoal.ensemble.sampling import Draws, Listed
 from shoal.ensemble.study import MOST_MEMBERS, Study
 from shoal.ensemble.tables import Table
 from shoal.physics.errors import ShoalError, suggestion
-from shoal.physics.model import Model, count_of
-from shoal.physics.problem import Arrays, Distribution, Problem
+from shoal.physics.model import Model
+from shoal.physics.problem import Arrays, Distribution, Problem, settings_of
 
 _MOST_DESIGNS = 10_000
 # Each worker holds all of a Latin hypercube.
@@ -29,43 +29,38 @@ def build_draws(study: Study, model: Model | Function, base: Path) -> tuple[Draw
     columns, labels = _columns(study.designs or {}, problem, base)
     if isinstance(model, Function):
         problem = model.bound({name: _shape(name, spec, problem, base) for name, spec in (specs | columns).items()})
-    known = [*problem.inputs, *problem.uncertain]
-    for section, given, allowed in (
-        ("inputs", specs, known),
-        ("designs", columns, known),
-        ("offsets", study.offsets, columns),
-    ):
-        for name in given.keys() - allowed:
-            owner = "the table of designs" if section == "offsets" else problem.name
-            raise ShoalError(
-                f"{section}: {owner} has no '{name}': {suggestion(name, allowed) if allowed else 'drop it'}"
-            )
-    for name in specs.keys() & columns.keys():
-        raise ShoalError(f"'{name}' is under both inputs and designs: to add it to each design's, put it under offsets")
-
+    _check_names(study, problem, specs, columns)
     built = {name: build_input(problem, name, spec, base, f"inputs.{name}") for name, spec in specs.items()}
     for name, spec in study.offsets.items():
         built[f"{name}_offset"] = build_input(problem, f"{name}_offset", spec, base, f"offsets.{name}")
-    defaults = problem.default_inputs()
-    for name in set(choose_form(problem, [*specs, *columns])) - {*specs, *columns}:
-        if name not in defaults:
-            raise ShoalError(f"inputs: '{name}' is missing: add it")
+    form, defaults = choose_form(problem, [*specs, *columns]), problem.default_inputs()
+    # Beside a table, a default would hide a misspelt column.
+    tabled = isinstance(study.inputs, Path) or columns.keys() & set(form)
+    for name in (name for name in form if name not in specs and name not in columns):
+        if tabled or name not in defaults:
+            raise ShoalError(f"inputs: '{name}' is missing: add it{', there or to the table' * bool(tabled)}")
         built[name] = defaults[name]
-    listed, whole = _arrange(
-        {n: b for n, b in built.items() if isinstance(b, Listed)}, [*filter(lambda n: is_grid(specs[n]), specs)]
-    )
+
+    grids = [name for name, spec in specs.items() if is_grid(spec)]
+    listed, whole = _arrange({name: given for name, given in built.items() if isinstance(given, Listed)}, grids)
     # In the order of their names, so that the order in the file does not change the members.
     random: dict[str, Distribution] = {n: b for n, b in sorted(built.items()) if not isinstance(b, Listed)}
-    count = _count(study, whole, bool(random))
-    draws = Draws(random, listed, count, study.seed, study.design, study.replicates, _designs(problem, columns))
+    count, designs = _count(study, whole, bool(random)), _designs(problem, columns, labels)
+    draws = Draws(random, listed, count, study.seed, study.design, study.replicates, designs)
     check_hypercube(draws)
-    for name in (
-        name for name, values in labels.items() if len(values) != count_of(draws.designs or {"": np.empty(0)})
-    ):
-        raise ShoalError(
-            f"designs: '{name}' has {len(labels[name])} rows: give it one for each design, beside an input"
-        )
     return draws, labels
+
+
+def _check_names(study: Study, problem: Problem, specs: Collection[str], columns: Collection[str]) -> None:
+    known = [*problem.inputs, *problem.uncertain]
+    for section, given in (("inputs", specs), ("designs", columns)):
+        for name in (name for name in given if name not in known):
+            fix = "put it under problem" if name in settings_of(problem) else suggestion(name, known)
+            raise ShoalError(f"{section}: {problem.name} has no '{name}' that can differ between members: {fix}")
+    for name in study.offsets.keys() - columns:
+        raise ShoalError(f"offsets: the table of designs has no '{name}': add that column, or put it under inputs")
+    for name in set(specs) & set(columns):
+        raise ShoalError(f"'{name}' is under both inputs and designs: to add it to each design's, put it under offsets")
 
 
 def check_hypercube(draws: Draws) -> None:
@@ -75,12 +70,9 @@ def check_hypercube(draws: Draws) -> None:
 
 
 def _shape(name: str, spec: Any, problem: Problem, base: Path) -> tuple[int, ...]:
-    if isinstance(spec, str | Path):
-        spec = read_arrays(base / Path(spec).expanduser(), problem)
-        spec = (
-            spec.arrays.get(name) if isinstance(spec, Table) else spec.get(name) if isinstance(spec, Mapping) else spec
-        )
-    return member_shape(spec)
+    return member_shape(
+        read_input(problem, name, base / Path(spec).expanduser()) if isinstance(spec, str | Path) else spec
+    )
 
 
 def _columns(
@@ -104,9 +96,11 @@ def _columns(
     return {name: values for name, values in given.items() if name not in words}, labels
 
 
-def _designs(problem: Problem, columns: Mapping[str, Any]) -> Arrays:
+def _designs(problem: Problem, columns: Mapping[str, Any], labels: Mapping[str, list[Any]]) -> Arrays:
+    if labels and not columns:
+        raise ShoalError(f"designs holds only labels: add a column such as '{problem.forms[0][0]}'")
     designs = {name: check_array(problem, name, values) for name, values in columns.items()}
-    sizes = {len(values) for values in designs.values()}
+    sizes = {*map(len, designs.values()), *map(len, labels.values())}
     if len(sizes) > 1 or max(sizes, default=0) > _MOST_DESIGNS:
         raise ShoalError(f"designs has columns of {sorted(sizes)} rows: give each as many, up to {_MOST_DESIGNS:,}")
     return designs

@@ -15,7 +15,7 @@ from shoal.ensemble.sensitivity import sensitivity_plan
 from shoal.ensemble.statistics import compute_statistics
 from shoal.ensemble.store import open_store
 from shoal.physics.model import Needs
-from shoal.physics.progress import Progress, Report
+from shoal.physics.progress import Progress, Report, note
 
 
 def run_study(prepared: Prepared, out: str | Path, hire: Hire, report: Report) -> xr.DataTree:
@@ -43,14 +43,7 @@ def _size(prepared: Prepared, stored: sizing.Sizing | None, hire: Hire, report: 
     prepared = sizing.sized(prepared, stored)
     pairs = f" and {stored['pairs']:,} audited pairs" if stored["pairs"] else ""
     alone = ", which alone is cheaper here than the emulator with its audit" * stored["solver_alone"]
-    report(
-        Progress(
-            "pilot",
-            0,
-            0,
-            note=f"The tolerance needs {stored['members']:,} members of {prepared.model.name}{pairs}{alone}",
-        )
-    )
+    report(note(f"The tolerance needs {stored['members']:,} members of {prepared.model.name}{pairs}{alone}"))
     return prepared
 
 
@@ -58,7 +51,7 @@ def _complete(prepared: Prepared, path: Path, hire: Hire, report: Report) -> Non
     study, audit = prepared.study, prepared.audit
     members = lifecycle.inspect(path, prepared)
     plan, budget, variants = members.plan, Budget(study.solver_budget, prepared.times), None
-    work = [(members, sum(len(members.members(index)) for index in members.pending()))]
+    work = [(members, members.pending_members())]
     if study.sensitivity:
         variants = lifecycle.sibling(
             path, "sensitivity", sensitivity_plan(plan, prepared.draws, study.sensitivity.members)

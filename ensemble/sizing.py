@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 from scipy.special import chdtri
 
 from shoal.ensemble.auditing import audit_plan, known_error
@@ -18,7 +17,7 @@ from shoal.ensemble.prediction import batch_size
 from shoal.ensemble.preparation import Prepared
 from shoal.ensemble.sampling import Stream
 from shoal.ensemble.study import MOST_MEMBERS
-from shoal.ensemble.workers import Workers
+from shoal.ensemble.workers import Workers, gather
 from shoal.physics.errors import ShoalError
 from shoal.physics.model import Device, Status
 from shoal.physics.problem import Arrays
@@ -45,17 +44,13 @@ def pilot_plans(prepared: Prepared) -> list[Plan]:
 
 def run_pilot(plan: Plan, names: Sequence[str], workers: Workers) -> Arrays:
     """These outputs as (member, cell), without the members that fail."""
-    count, batch = plan.sampler.count, batch_size(plan.cost, plan.bytes, plan.model.needs, "cpu")
-    batches = [range(start, min(start + batch, count)) for start in range(0, count, batch)]
-    answers = dict(workers.map(partial(_answer, plan, names), batches, plan.model.needs.cpus))
-    return {name: np.concatenate([answers[members][name] for members in batches]) for name in names}
+    batch = batch_size(plan.cost, plan.bytes, plan.model.needs, "cpu")
+    return gather(workers, partial(_answer, plan, names), plan.sampler.count, batch, plan.model.needs.cpus)
 
 
-def _answer(plan: Plan, names: Sequence[str], members: range, device: Device) -> tuple[range, Arrays]:
+def _answer(plan: Plan, names: Sequence[str], members: range, device: Device) -> Arrays:
     outputs = plan.evaluate(next(plan.sampler.inputs(members, len(members))), device)
-    return members, {
-        name: outputs[name].reshape(len(members), -1)[outputs["status"] != Status.FAILED] for name in names
-    }
+    return {name: outputs[name].reshape(len(members), -1)[outputs["status"] != Status.FAILED] for name in names}
 
 
 def request(prepared: Prepared) -> dict[str, Any]:
@@ -80,10 +75,8 @@ def decide(prepared: Prepared, run: Callable[[Plan, Sequence[str]], Arrays], hel
             answers, errors = paired[name], paired[f"{name}_error"]
             factor = _assured(len(errors)) / limit
             variance = error_variance(compare(answers, errors, ()), len(errors), known_error(plan, audit, name)[0])
-            doubt, direct = (
-                max(doubt, _AUDIT_MARGIN * factor * variance.max()),
-                max(direct, factor * (answers - errors).var(0, ddof=1).max()),
-            )
+            doubt = max(doubt, _AUDIT_MARGIN * factor * variance.max())
+            direct = max(direct, factor * (answers - errors).var(0, ddof=1).max())
         pairs = max(audit.members, doubt + math.sqrt(doubt * spread * plan.cost / plans[1].cost))
         members = spread / max(1 - doubt / pairs, 1e-9)
         sizing |= {"members": members, "pairs": math.ceil(pairs)}
@@ -105,8 +98,8 @@ def _assured(count: int) -> float:
 def sized(prepared: Prepared, sizing: Sizing) -> Prepared:
     draws, model, audit = replace(prepared.draws, count=sizing["members"]), prepared.model, prepared.audit
     check_hypercube(draws)
-    if audit:
-        model, audit = (
-            (audit.solver, None) if sizing["solver_alone"] else (model, replace(audit, members=sizing["pairs"]))
-        )
+    if audit and sizing["solver_alone"]:
+        model, audit = audit.solver, None
+    elif audit:
+        audit = replace(audit, members=sizing["pairs"])
     return replace(prepared, model=model, draws=draws, audit=audit, sizing=sizing)

@@ -119,6 +119,9 @@ class Store:
     def pending(self) -> list[int]:
         return np.flatnonzero(np.minimum.reduceat(self.status(), self.starts) == Status.PENDING).tolist()
 
+    def pending_members(self) -> int:
+        return sum(len(self.members(index)) for index in self.pending())
+
     def write(self, index: int, kept: Arrays, moments: dict[str, Moments], status: np.ndarray) -> None:
         members = self.members(index)
         rows = slice(members.start, members.stop)

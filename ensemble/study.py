@@ -1,5 +1,6 @@
 """A study as its user writes it."""
 
+import contextlib
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, TypeAdapter, model_validator
 
 from shoal.ensemble.documents import Document
 from shoal.ensemble.sampling import Design
@@ -26,6 +27,13 @@ def _minutes(given: Any) -> Any:
         parts := re.fullmatch(r"([\d.]+) *(s|sec|second|m|min|minute|h|hour|d|day)s?", given)
     ):
         return float(parts[1]) * units[parts[2][0]]
+    return given
+
+
+def _unquoted(given: Any) -> Any:
+    """A constant in quotes is a number, not a file."""
+    with contextlib.suppress(ValueError):
+        return TypeAdapter(int | float).validate_python(given) if isinstance(given, str) else given
     return given
 
 
@@ -74,6 +82,8 @@ class Study(Document):
             values |= {"correct_with": None, "corrected": False}
         elif isinstance(correction, str | Path) or callable(correction):
             values["correct_with"] = {"model": correction}
+        if isinstance(inputs := values.get("inputs"), Mapping):
+            values["inputs"] = {name: _unquoted(value) for name, value in inputs.items()}
         if isinstance(values.get("sensitivity"), bool):
             values["sensitivity"] = {} if values["sensitivity"] else None
         if isinstance(problem := values.get("problem"), Mapping) and isinstance(values.get("inputs", {}), Mapping):

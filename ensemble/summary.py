@@ -1,5 +1,6 @@
 """A finished study in a table and a few sentences, for the terminal, the report and spreadsheets."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -45,31 +46,23 @@ def answers(tree: xr.DataTree) -> pd.DataFrame:
     """A row for each quantity, design and time, with a column for each statistic."""
     statistics, frames = tree["statistics"].to_dataset(), []
     for name in output_names(statistics, fields=False):
-        mean = statistics[f"{name}_mean"]
-        own = [dim for dim in mean.dims if dim not in ("design", "time")]
-        if np.prod([mean.sizes[dim] for dim in own]) > _MOST_CELLS:
-            continue
-        columns = {key: statistics.get(f"{name}_{key}") for key in ("mean", "mean_low", "mean_high", "mean_raw", "std")}
-        for prefix, kind, dim in (("q", "quantile", "quantile"), ("p>", "exceedance", f"{name}_threshold")):
-            for place, label in enumerate(statistics[dim].values if f"{name}_{kind}" in statistics else ()):
-                for end in _ENDS:
-                    if f"{name}_{kind}{end}" in statistics:
-                        columns[f"{prefix}{label:.10g}{end}"] = statistics[f"{name}_{kind}{end}"].isel(
-                            {dim: place}, drop=True
-                        )
-        frame = (
-            xr.Dataset({k: v for k, v in columns.items() if v is not None})
-            .expand_dims("_row")
-            .to_dataframe()
-            .reset_index()
-        )
-        cells = frame[own].astype(str).agg(", ".join, axis=1) if own else None
-        frames.append(
-            frame.drop(columns=["_row", *own]).assign(quantity=name if cells is None else name + "[" + cells + "]")
-        )
-    table = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=["quantity"])
-    first = [column for column in ("quantity", "design", "time") if column in table]
-    return table[first + [column for column in table if column not in first]]
+        cells = {dim: size for dim, size in statistics[f"{name}_mean"].sizes.items() if dim not in ("design", "time")}
+        for cell in np.ndindex(*cells.values()) if math.prod(cells.values()) <= _MOST_CELLS else ():
+            columns = _columns(statistics, name).isel(dict(zip(cells, cell, strict=True)), drop=True)
+            frame = columns.expand_dims(quantity=[f"{name}{list(cell) if cell else ''}"]).to_dataframe()
+            frames.append(frame.reset_index())
+    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+
+
+def _columns(statistics: xr.Dataset, name: str) -> xr.Dataset:
+    """A quantity's statistics, with each quantile as `q0.95` and each exceedance as `p>0.54`."""
+    columns = {key: statistics.get(f"{name}_{key}") for key in ("mean", "mean_low", "mean_high", "mean_raw", "std")}
+    for prefix, kind in (("q", "quantile"), ("p>", "exceedance")):
+        for end in _ENDS:
+            for values in statistics.get(f"{name}_{kind}{end}", ()):
+                label = values["quantile" if kind == "quantile" else f"{name}_threshold"]
+                columns[f"{prefix}{label.item():.10g}{end}"] = values.drop_vars(label.name)
+    return xr.Dataset({key: values for key, values in columns.items() if values is not None})
 
 
 def ranking(tree: xr.DataTree, by: str | None = None, descending: bool = False) -> pd.DataFrame:

@@ -21,6 +21,7 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
 _LARGEST_FILE = 2**30
 _TITLE_ROWS = 30
 _NUMBER = r"[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?"
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
 _NUMBERED = re.compile(r"(.+?)_?(\d+)")
 
 
@@ -44,6 +45,8 @@ def read_table(path: Path, wanted: Collection[str]) -> Table:
     cells = cells.loc[filled.any(axis=1), filled.any() | np.array(header, bool)]
     if cells.empty:
         raise ShoalError(f"{path} has no rows under its header: add some")
+    if any(_TOTAL.fullmatch(cell.strip()) for cell in cells.iloc[-1]):
+        raise ShoalError(f"{path}, row {cells.index[-1]}: this looks like a total, not a member: delete or rename it")
     cells = cells.set_axis([header[place] for place in cells.columns], axis=1)
     arrays = {}
     for name, places in _match(cells.columns, wanted).items():

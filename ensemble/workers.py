@@ -6,8 +6,11 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
 from typing import Protocol, TypeVar
 
+import numpy as np
+
 from shoal.physics.interruption import interruptible
 from shoal.physics.model import Device
+from shoal.physics.problem import Arrays
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -74,3 +77,10 @@ class Threads:
             yield from results([self.executor.submit(run, item) for item in items])
         finally:
             stopping.set()
+
+
+def gather(workers: Workers, task: Callable[[range, Device], Arrays], count: int, batch: int, cpus: int = 1) -> Arrays:
+    """`task` of each batch of members, joined in their order."""
+    batches = [range(start, min(start + batch, count)) for start in range(0, count, batch)]
+    parts = dict(workers.map(lambda members, device: (members, task(members, device)), batches, cpus))
+    return {name: np.concatenate([parts[members][name] for members in batches]) for name in parts[batches[0]]}

@@ -20,6 +20,10 @@ class Progress:
     seconds: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
 
+def note(text: str) -> Progress:
+    return Progress("note", 0, 0, note=text)
+
+
 Report = Callable[[Progress], None]
 
 

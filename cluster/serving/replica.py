@@ -22,10 +22,11 @@ from shoal.ensemble.prediction import Predictor, evaluate
 from shoal.ensemble.sampling import Draws
 from shoal.physics.errors import ShoalError, suggestion
 from shoal.physics.model import Model, Status, count_of, rows_of
-from shoal.physics.problem import Arrays
+from shoal.physics.problem import Arrays, settings_of
 from shoal.physics.settings import check
 
 _WARM_UP_SECONDS = 1.0
+_JSON_GROWTH = 4
 
 
 class _Admitted(NamedTuple):
@@ -39,11 +40,7 @@ class _Admitted(NamedTuple):
 
 def check_settings(model: Model | Function, settings: Mapping[str, Any]) -> None:
     """A request may set the problem, but nothing of the model's own, such as a launcher."""
-    known = (
-        []
-        if isinstance(model, Function)
-        else [f.name for f in fields(model.problem) if f.repr and f.name != "constants"]
-    )
+    known = settings_of(model.problem).keys() - {"constants"}
     for name in settings.keys() - known:
         raise ShoalError(f"'{name}' is not a setting of the problem: {suggestion(name, known) if known else 'drop it'}")
 
@@ -93,34 +90,30 @@ class Replica:
             if call.action != "Evaluate":
                 return Reply(200, vectors.sizes(call.action))
             inputs = vectors.inputs(request.inputs["input"])
-        if any(
-            isinstance(values, list | np.ndarray) and np.shape(values[:1]) and len(values) > self._limits.members
-            for values in inputs.values()
-        ):
+        listed = (values for values in inputs.values() if isinstance(values, list) or np.ndim(values))
+        if max(map(len, listed), default=0) > self._limits.members:
             raise Refusal(413, f"a request holds at most {self._limits.members:,} members: split it, or submit a study")
         model, arrays, times = Predictor(own).admit(inputs, request.times, request.fallback)
-        count, cost = count_of(arrays), model.cost(times)
-        if isinstance(model, Guard) and model.solver:
-            cost += model.solver.cost(times) * len(model.doubts(arrays, times)) / count
-        size = (
-            count
-            * member_bytes(model.outputs(times), model.problem.coordinates(times))
-            * (1 if call.wanted_as == NPZ else 4)
-        )
-        if count * cost > self._limits.seconds or size > self._limits.answer_bytes:
-            raise Refusal(
-                413, f"this takes about {count * cost:.2g} s and {size / 1e6:.2g} MB: ask for less, or submit a study"
-            )
+        self._check_work(model, arrays, times, call.wanted_as)
         layout = tuple((key, values.shape[1:], values.dtype) for key, values in arrays.items())
         return _Admitted(call, model, arrays, times, (settings, times, request.fallback, layout))
+
+    def _check_work(self, model: Model, inputs: Arrays, times: tuple[float, ...], wanted_as: str) -> None:
+        seconds = count_of(inputs) * model.cost(times)
+        if isinstance(model, Guard) and model.solver:
+            seconds += len(model.doubts(inputs, times)) * model.solver.cost(times)
+        size = count_of(inputs) * member_bytes(model.outputs(times), model.problem.coordinates(times))
+        size *= 1 if wanted_as == NPZ else _JSON_GROWTH
+        if seconds > self._limits.seconds or size > self._limits.answer_bytes:
+            raise Refusal(
+                413, f"this takes about {seconds:.2g} s and {size / 1e6:.2g} MB: ask for less, or submit a study"
+            )
 
     def _read(self, call: Call) -> Prediction:
         try:
             if call.given_as == NPZ:
-                if (
-                    sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(call.body)).infolist())
-                    > self._limits.body_bytes
-                ):
+                unpacked = sum(entry.file_size for entry in zipfile.ZipFile(io.BytesIO(call.body)).infolist())
+                if unpacked > self._limits.body_bytes:
                     raise Refusal(413, f"the arrays are over {self._limits.body_bytes >> 20} MB: send fewer members")
                 given = from_json(call.options) | {"inputs": dict(np.load(io.BytesIO(call.body)))}
             else:

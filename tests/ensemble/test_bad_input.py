@@ -57,7 +57,8 @@ def test_a_bad_study_gets_one_line_before_any_worker_starts(study, change, messa
         (b"model: [burgers", "mend the YAML"),
         (b"model: burgers/stencil", "'members' is missing"),
         (b"", "holds no keys"),
-        (b"# caf\xe9\nmembers: 1", "save it as UTF-8"),
+        (b"# caf\xe9\nmembers: 1", "'model' is missing"),
+        (b"members: \x01", "save it as UTF-8"),
     ],
 )
 def test_a_bad_file_is_named(text, message, tmp_path):

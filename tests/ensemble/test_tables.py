@@ -49,6 +49,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(content, tmp_path):
         ('a,n\n"1,250",2\n', "ambiguous"),
         ("a;n\n1,5;2\n1.500;2\n", "ambiguous"),
         ("a,n\n2,5,3\n", "not a regular table"),
+        ("id,a,n\nx,1,2\nTotal,1,2\n", "row 3: this looks like a total"),
     ],
 )
 def test_an_unclear_file_is_named(text, message, tmp_path):

@@ -334,6 +334,9 @@ def test_a_users_equation_trains_an_emulator_that_a_study_corrects(tmp_path):
         ({"inputs": {"a": [1, 2], "n": [1, 2, 3]}}, "differ in their numbers"),
         ({"inputs": {"a": UNIT}, "designs": {"a": [1, 2]}}, "under offsets"),
         ({"offsets": {"a": UNIT}}, "table of designs has no 'a'"),
+        ({"designs": {"a": [1, 2]}}, "'n' is missing: add it, there or to the table"),
+        ({"designs": {"a": [1, 2], "n": [1, 1], "name": ["one"]}}, "give each as many"),
+        ({"inputs": {"duration": UNIT}}, "put it under problem"),
         ({"tolerance": {"d_star_mean": 1e-4}}, "drop it or 'members'"),
         ({"tolerance": {"d_star": 1e-4}, "members": None}, "did you mean 'd_star_mean'"),
         ({"members": None}, "'members' is missing"),
@@ -352,6 +355,19 @@ def test_a_bad_study_is_named(change, message, tmp_path):
     with pytest.raises(shoal.ShoalError, match=message):
         shoal.run({"model": "levee/scinet", "members": 10} | change, tmp_path / "study.zarr")
     assert not list(tmp_path.iterdir())
+
+
+def test_arrays_of_outputs_are_listed_cell_by_cell(tmp_path):
+    study = {
+        "model": lambda x: {"q": np.outer(x, [1, 2]), "long": np.outer(x, range(20))},
+        "inputs": {"x": UNIT},
+        "members": 64,
+    }
+    table = shoal.rank(shoal.run(study, tmp_path / "study.zarr"))
+    assert table["q[1]_mean"].item() == 2 * table["q[0]_mean"].item()
+    assert not table.filter(like="long").size
+    shoal.report(tmp_path / "study.zarr", tmp_path / "report.html")
+    assert "Fan charts" in (tmp_path / "report.html").read_text()
 
 
 def test_a_report_is_self_contained_and_its_text_is_text(tmp_path):
