@@ -98,19 +98,18 @@ class TableEmulator:
 
     def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
         count, card = count_of(inputs), self.card
-        answers = np.empty((len(card.outputs) + len(card.flags), count))
+        values, flags = np.empty((count, len(card.outputs))), np.empty((count, len(card.flags)), np.int8)
         for start in range(0, count, _AT_ONCE):
-            some = rows_of(inputs, slice(start, start + _AT_ONCE))
-            latent = self.encode(some) if self.route == "shape" else self._interpolate(some)
+            some = rows_of(inputs, rows := slice(start, start + _AT_ONCE))
+            seen = self._seen(some)
+            latent = self._apply("encoder", seen) if self.route == "shape" else self._interpolate(some)
             asked = [np.broadcast_to((self._settings | some)[name], len(latent)) for name in self.questions]
-            answers[:, start : start + _AT_ONCE] = self._apply("decoder", np.column_stack([latent, *asked])).T
-        values = (
-            answers[: len(card.outputs)] * self.weights["output.scale"][:, None]
-            + self.weights["output.centre"][:, None]
-        )
+            values[rows] = self._apply("decoder", np.column_stack([latent, *asked]))
+            if card.flags:
+                flags[rows] = self._apply("flagger", np.column_stack([seen, *asked]) if asked else seen) > 0
+        values = (values * self.weights["output.scale"] + self.weights["output.centre"]).T
         sound = np.isfinite(values).all(axis=0)
-        outputs = dict(zip(card.outputs, np.where(sound, values, np.nan), strict=True))
-        outputs |= zip(card.flags, (answers[len(card.outputs) :] > 0).astype(np.int8), strict=True)
+        outputs = dict(zip((*card.outputs, *card.flags), (*np.where(sound, values, np.nan), *flags.T), strict=True))
         return outputs | {"status": np.where(sound, Status.ANSWERED, Status.FAILED).astype(np.int8)}
 
     def encode(self, inputs: Arrays) -> np.ndarray:
@@ -131,8 +130,8 @@ class TableEmulator:
     def _arrays(self, inputs: Arrays) -> np.ndarray:
         return np.concatenate([block for block in observations(self.trained, inputs) if block.shape[1] > 1], axis=1)
 
-    def _apply(self, half: str, features: np.ndarray) -> np.ndarray:
-        return three_layers(np.ascontiguousarray(features, float), self.weights[f"{half}.centre"], *self._layers[half])
+    def _apply(self, part: str, features: np.ndarray) -> np.ndarray:
+        return three_layers(np.ascontiguousarray(features, float), self.weights[f"{part}.centre"], *self._layers[part])
 
     def _interpolate(self, inputs: Arrays) -> np.ndarray:
         """Along the branch of trained rows that share the member's choices. Off all branches, NaN."""
@@ -170,12 +169,15 @@ class TableEmulator:
 
     @cached_property
     def _layers(self) -> dict[str, list[np.ndarray]]:
-        """Each half's three matrices, with the bias as a last column."""
+        """Each part's three matrices, with the bias as a last column."""
 
         def packed(layer: str) -> np.ndarray:
             return np.column_stack([self.weights[f"{layer}.weight"], self.weights[f"{layer}.bias"]]).astype(np.float32)
 
-        return {half: [packed(f"{half}.{place}") for place in range(3)] for half in ("encoder", "decoder")}
+        return {
+            part: [packed(f"{part}.{place}") for place in range(3)]
+            for part in ("encoder", "decoder", "flagger")[: 2 + bool(self.card.flags)]
+        }
 
     @cached_property
     def _branches(self) -> list[tuple[dict[str, float], np.ndarray, np.ndarray]]:

@@ -23,30 +23,34 @@ from shoal.physics.problem import Arrays, settings_of
 # A column of whole numbers with no more values than this is a choice: nothing between them is accepted.
 _MOST_CHOICES = 12
 _WARM_UP = 50
+_FIRST_LOG_SPREAD = -3.0
+_FLAG_WIDTH, _FLAG_STEPS = 32, 4000
+
+
+def _layers(first: int, width: int, last: int) -> nn.ModuleList:
+    return nn.ModuleList(nn.Linear(*pair) for pair in pairwise((first, width, width, last)))
+
+
+def _apply(layers: nn.ModuleList, values: Tensor) -> Tensor:
+    return layers[2](layers[1](layers[0](values).relu()).relu())
 
 
 class SciNet(nn.Module):
     def __init__(self, design: SciNetDesign, seen: int, asked: int, answers: int) -> None:
         super().__init__()
-        self.encoder, self.decoder = (
-            nn.ModuleList(nn.Linear(*pair) for pair in pairwise((first, design.width, design.width, last)))
-            for first, last in ((seen, design.latent * (2 if design.beta else 1)), (design.latent + asked, answers))
-        )
         self.design = design
+        self.encoder = _layers(seen, design.width, design.latent * (2 if design.beta else 1))
+        self.decoder = _layers(design.latent + asked, design.width, answers)
 
-    def forward(
-        self, seen: Tensor, asked: Tensor, random: torch.Generator | None = None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The answers, the last hidden layer, and the latent's divergence. With β = 0 the latent has no spread."""
-        latent = self.encoder[2](self.encoder[1](self.encoder[0](seen).relu()).relu())
-        divergence = latent.new_zeros(())
+    def forward(self, seen: Tensor, asked: Tensor, random: torch.Generator | None = None) -> tuple[Tensor, Tensor]:
+        """The answers, and the latent's divergence. With β = 0 the latent has no spread."""
+        latent, divergence = _apply(self.encoder, seen), torch.zeros(())
         if self.design.beta:
-            latent, log_spread = latent[:, : self.design.latent], latent[:, self.design.latent :] - 3
+            latent, log_spread = latent[:, : self.design.latent], latent[:, self.design.latent :] + _FIRST_LOG_SPREAD
             divergence = ((latent**2 + (2 * log_spread).exp() - 1) / 2 - log_spread).sum(1).mean()
             if random:
                 latent = latent + log_spread.exp() * torch.randn(latent.shape, generator=random)
-        hidden = self.decoder[1](self.decoder[0](torch.cat([latent, asked], 1)).relu()).relu()
-        return self.decoder[2](hidden), hidden, divergence
+        return _apply(self.decoder, torch.cat([latent, asked], 1)), divergence
 
 
 class Fitting:
@@ -80,7 +84,7 @@ class Fitting:
             batches = rows[torch.randperm(len(rows), generator=random)].tensor_split(course.steps_per_epoch)
             for step, batch in enumerate(batches, (self.epoch - 1) * len(batches)):
                 seen, asked, true = (table[batch] for table in self.tables)
-                answers, _, divergence = self.network(seen, asked, random)
+                answers, divergence = self.network(seen, asked, random)
                 loss = (answers - true).square().mean() + 2 * design.noise**2 * design.beta * divergence
                 if not loss.isfinite():
                     raise ShoalError(
@@ -129,49 +133,46 @@ class Fitting:
         )
 
     def _weights(self) -> Arrays:
-        """With the scales folded in, and a row of the last layer for each flag."""
+        """With the scales folded in."""
         course, latent = self.course, self.course.design.latent
-        weights = {name: values.numpy().copy() for name, values in self.network.state_dict().items()}
+        state = self.network.state_dict() | (self._flagger().state_dict(prefix="flagger.") if course.flags else {})
+        weights = {name: values.numpy().copy() for name, values in state.items()}
         # Directions in which no row varies keep their random start, and would only add noise.
         span = principal_directions(self.tables[0][~course.held_out].double().numpy())
-        weights["encoder.0.weight"] = weights["encoder.0.weight"] @ span.T @ span / self.scales[0]
-        weights["decoder.0.weight"] /= np.concatenate([np.ones(latent), self.scales[1]])
-        probe = self._probe()
-        for part in ("weight", "bias"):
-            weights[f"encoder.2.{part}"] = weights[f"encoder.2.{part}"][:latent]
-            weights[f"decoder.2.{part}"] = np.concatenate([weights[f"decoder.2.{part}"], probe[part]])
-        weights |= {
-            "encoder.centre": self.centres[0],
-            "decoder.centre": np.concatenate([np.zeros(latent), self.centres[1]]),
-        }
+        for part in ("encoder", "flagger") if course.flags else ("encoder",):
+            first = weights[f"{part}.0.weight"][:, : span.shape[1]]
+            first[:] = first @ span.T @ span
+        for kind in ("weight", "bias"):
+            weights[f"encoder.2.{kind}"] = weights[f"encoder.2.{kind}"][:latent]
+        (seen, asked, _), plain = zip(self.centres, self.scales, strict=True), (np.zeros(latent), np.ones(latent))
+        for part, given in (("encoder", [seen]), ("decoder", [plain, asked]), ("flagger", [seen, asked])):
+            if f"{part}.0.weight" in weights:
+                weights[f"{part}.centre"], scale = np.concatenate(given, axis=1)
+                weights[f"{part}.0.weight"] /= scale
         weights |= {"output.centre": self.centres[2], "output.scale": self.scales[2], "rows.held_out": course.held_out}
         weights |= {f"rows.{name}": values for name, values in (course.inputs | course.outputs).items()}
         return {name: np.ascontiguousarray(values) for name, values in weights.items()}
 
     @arithmetic("cpu")
-    def _probe(self) -> Arrays:
-        """Logistic regression of the flags on the last hidden layer, which leaves the fit itself as it is."""
-        training = ~self.course.held_out
-        hidden = self.network(*(table[training] for table in self.tables[:2]))[1].detach().double()
-        scale = hidden.square().mean(0).sqrt() + 1e-9
-        flags = torch.tensor(
-            np.reshape(list(self.course.flags.values()), (-1, len(training))).T[training], dtype=torch.float64
-        )
-        weight, bias = (
-            torch.zeros(shape, dtype=torch.float64, requires_grad=True)
-            for shape in ((flags.shape[1], len(scale)), flags.shape[1])
-        )
-        optimizer = torch.optim.LBFGS([weight, bias], max_iter=1000, line_search_fn="strong_wolfe")
-
-        def loss() -> Tensor:
-            optimizer.zero_grad()
-            value = nn.functional.binary_cross_entropy_with_logits(hidden / scale @ weight.T + bias, flags)
-            value.backward()
-            return value
-
-        if self.course.flags:
-            optimizer.step(loss)
-        return {"weight": (weight / scale).detach().numpy(), "bias": bias.detach().numpy()}
+    def _flagger(self) -> nn.ModuleList:
+        """A small classifier of its own, as the latent keeps only what the outputs need."""
+        course, training = self.course, ~self.course.held_out
+        given = torch.cat(self.tables[:2], 1)[training]
+        flags = torch.tensor(np.transpose(list(course.flags.values()))[training], dtype=torch.float32)
+        steps = min(_FLAG_STEPS, course.epochs * course.steps_per_epoch // 4)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(course.seed)
+            layers = _layers(given.shape[1], _FLAG_WIDTH, flags.shape[1])
+            optimizer = make_optimizer(layers, "soap", 0.0)
+            for step in range(steps):
+                optimizer.param_groups[0]["lr"], rows = (
+                    0.01 * (1 - step / steps),
+                    torch.randint(len(given), [course.batch]),
+                )
+                optimizer.zero_grad()
+                nn.functional.binary_cross_entropy_with_logits(_apply(layers, given[rows]), flags[rows]).backward()
+                optimizer.step()
+        return layers
 
 
 def advance(course: TableCourse, folder: Path, until: int, device: Device) -> tuple[int, float, float]:
