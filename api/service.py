@@ -134,6 +134,13 @@ def cluster(
 @service.command(hidden=True)
 def job(file: Path, out: Annotated[str, Option()], workers: Workers = None, device: Device = "auto") -> None:
     """What a submitted job runs on the cluster."""
+    from shoal.cluster.bundle import in_own_copy
+
+    with in_own_copy():
+        _run_job(file, out, workers, device)
+
+
+def _run_job(file: Path, out: str, workers: Workers, device: Device) -> None:
     from shoal import cli
     from shoal.ensemble.documents import load
     from shoal.ensemble.submission import check_document, split_validation

@@ -6,13 +6,14 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import ray
 from ray.exceptions import OutOfMemoryError, RayActorError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from shoal.cluster.connection import capacity, check_room, connect, restore_home
+from shoal.cluster.connection import capacity, check_room, connect, settle
 from shoal.emulators.devices import DeviceChoice, resolve_device
 from shoal.ensemble.workers import Item, Result, results
 from shoal.physics.errors import ShoalError
@@ -22,8 +23,8 @@ _ATTEMPTS = 4
 
 
 class EnsembleActor:
-    def __init__(self, device: DeviceChoice) -> None:
-        restore_home()
+    def __init__(self, device: DeviceChoice, folder: Path) -> None:
+        settle(folder)
         self._device = device
         self._reference: Any = None
 
@@ -50,7 +51,7 @@ class ActorPool(ThreadPoolExecutor):
         super().__init__(count * cpus)
         self._room, self._cpus, self._gpus_each = count * cpus, cpus, gpus_each
         self._template: Any = ray.remote(EnsembleActor)
-        self._device: DeviceChoice = device if gpus_each else "cpu"
+        self._arguments = (device if gpus_each else "cpu", Path.cwd())
         self._actors: set[Any] = set()
         self._free: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._hiring = threading.Lock()
@@ -118,7 +119,7 @@ class ActorPool(ThreadPoolExecutor):
         with self._hiring:
             self._actors.discard(replacing)
             if not self._closed:
-                actor = self._template.options(num_cpus=self._cpus, num_gpus=self._gpus_each).remote(self._device)
+                actor = self._template.options(num_cpus=self._cpus, num_gpus=self._gpus_each).remote(*self._arguments)
                 self._actors.add(actor)
                 actor.ready.remote().future().add_done_callback(lambda _, free=self._free: free.put(actor))
 

@@ -2,8 +2,11 @@
 
 import json
 import modulefinder
+import os
 import shutil
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +70,14 @@ def pack(document: Mapping[str, Any], base: Path, folder: Path) -> None:
         return text
 
     (folder / DOCUMENT).write_text(json.dumps(packed(document, "", "", "shoal-files")))
+
+
+@contextmanager
+def in_own_copy() -> Iterator[None]:
+    """Work in a copy of the job's folder. Each Ray node on this machine deletes that one, to unpack it anew."""
+    with tempfile.TemporaryDirectory(dir=Path.cwd().parent) as folder:
+        os.chdir(shutil.copytree(".", folder, dirs_exist_ok=True))
+        yield
 
 
 def _local_modules(name: str, base: Path) -> list[Path]:

@@ -6,7 +6,7 @@ import secrets
 import site
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -93,8 +93,13 @@ def embedded(cpus: int, gpus: int | None, token: str | None = None, **options: A
         yield
 
 
-def restore_home() -> None:
-    """Workers and jobs of an embedded Ray inherit its false home, but need the user's, for credentials."""
+def settle(folder: Path) -> None:
+    """A worker takes the driver's working folder where its node has it, and the user's home, for credentials.
+
+    Under an embedded Ray it would otherwise inherit the false home.
+    """
+    with suppress(OSError):
+        os.chdir(folder)
     if _HOME in os.environ:
         os.environ["HOME"] = os.environ[_HOME]
 

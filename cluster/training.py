@@ -18,7 +18,7 @@ from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Queue
 
-from shoal.cluster.connection import capacity, connect
+from shoal.cluster.connection import capacity, connect, settle
 from shoal.emulators.course import Course
 from shoal.emulators.devices import DeviceChoice, resolve_device
 from shoal.physics.errors import ShoalError
@@ -61,9 +61,10 @@ def train_on_ray(
         try:
             with _relay(report) as messages, _ordinary_interrupts():
                 job = {"course": course, "scratch": scratch, "threads": threads, "messages": messages}
+                job |= {"device": device if gpus else "cpu", "folder": Path.cwd()}
                 DataParallelTrainer(
                     _work,
-                    train_loop_config=job | {"device": device if gpus else "cpu"},
+                    train_loop_config=job,
                     backend_config=_OwnRendezvous(),
                     scaling_config=ray.train.ScalingConfig(
                         num_workers=count, use_gpu=bool(gpus), resources_per_worker={"CPU": threads}
@@ -119,6 +120,7 @@ def _relay(report: Report) -> Iterator[Queue]:
 
 
 def _work(job: dict[str, Any]) -> None:
+    settle(job["folder"])
     import torch
     from ray.train.torch import get_device
 

@@ -17,7 +17,7 @@ import uvicorn
 from ray import serve
 
 from shoal.cluster.access import check_address, listen
-from shoal.cluster.connection import capacity, connect, restore_home
+from shoal.cluster.connection import capacity, connect, settle
 from shoal.cluster.metrics import Metrics, model_label
 from shoal.cluster.serving.app import build_app
 from shoal.cluster.serving.batcher import Batcher
@@ -37,13 +37,13 @@ _MOST_BY_DEFAULT = 8
 
 
 class _Deployed:
-    def __init__(self, *arguments: Any) -> None:
+    def __init__(self, folder: Path, *arguments: Any) -> None:
         # Serve is about to open a port for this replica on every interface. The node's own address is enough.
         from ray.serve._private import replica
 
         bind, own = replica.add_port_to_grpc_server, f"{ray.util.get_node_ip_address()}:0"
         patch.object(replica, "add_port_to_grpc_server", lambda server, _: bind(server, own)).start()
-        restore_home()
+        settle(folder)
         self._replica = Replica(*arguments)
 
     async def __call__(self, name: str, calls: list[Call]) -> list[Reply]:
@@ -85,7 +85,8 @@ def run_server(
         metrics = Metrics()
         studies = Studies(models, sources, locate(stores), limits, metrics)
         try:
-            handle = serve.run(deployment.bind(models, limits, "cuda" if gpus else "cpu"), name=name, route_prefix=None)
+            bound = deployment.bind(Path.cwd(), models, limits, "cuda" if gpus else "cpu")
+            handle = serve.run(bound, name=name, route_prefix=None)
             batchers = {
                 model: Batcher(
                     partial(handle.remote, model), most + 1, limits, metrics, model_label(model, catalogue.names())
