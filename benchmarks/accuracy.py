@@ -19,7 +19,7 @@ CASES = {
     "in distribution": (512, {}, {}),
     "out of distribution": (512, {"coefficients": "uniform"}, {}),
     "no mean flow": (128, {"offset": 0}, {}),
-    "viscosity 0.004": (128, {}, {"viscosity": 0.004}),
+    "viscosity 0.002": (64, {}, {"viscosity": 0.002}),
     "viscosity 0.01": (128, {}, {"viscosity": 0.01}),
     "grid 128": (64, {"grid": 128}, {"grid": 128}),
 }

@@ -27,14 +27,14 @@ CASES = {
         [(32, 0.004), (64, 0.001)],
     ),
     0.001: (
-        24,
+        64,
         1.15,
-        np.arange(0.2, 0.66, 0.05),
+        np.arange(0.15, 0.61, 0.05),
         [(224, 3, 50, 2 / 3), (288, 3, 60, 2 / 3)],
         [(80, 0.002), (128, 0.001)],
     ),
 }
-DAMPINGS = (0, 0.3, 0.6, 1)
+DAMPINGS = (0, 0.3, 0.6, 1, 1.5)
 
 initial = fresh_states(128)
 truths = {
@@ -80,6 +80,7 @@ for axes, (nu, (_, _, refinements, spectra, meshes)) in zip(row, CASES.items(), 
         "burgers/stencil": [
             measure("burgers/stencil", true, grid, viscosity=nu) for grid in ((64, 128) if nu > 0.002 else (64, 192))
         ],
+        "burgers/stencil-coarse": [measure("burgers/stencil-coarse", true, viscosity=nu)],
         "burgers/solver": [
             measure("burgers/solver", true, viscosity=nu, refinement=r, damping=d)
             for r, d in itertools.product(refinements, dampings)
@@ -105,7 +106,7 @@ for axes, (nu, (_, _, refinements, spectra, meshes)) in zip(row, CASES.items(), 
             markersize=5,
         )
     solver = np.log(best(curves["burgers/solver"])[::-1])
-    for took, error in curves["burgers/stencil"]:
+    for took, error in curves["burgers/stencil"] + curves["burgers/stencil-coarse"]:
         theirs = np.exp(np.interp(np.log(error), solver[:, 1], solver[:, 0], left=np.nan))
         print(f"  Error {error:.2g}: stencil {1e3 * took:.2f} ms, solver {1e3 * theirs:.2f}, {theirs / took:.1f}x")
     axes.set(title=f"ν = {nu}", xlabel="milliseconds per member, on one core", ylabel="relative error")

@@ -22,7 +22,7 @@ def test_examples_run(tmp_path, monkeypatch):
         if language == "python":
             exec(text, {})
         elif "network" in (document := YAML(typ="safe").load(text)):
-            assert shoal.train(document, f"model{index}", workers=0).model.card.error < 0.02
+            assert shoal.train(document, f"model{index}", workers=0).model.card.error < 0.02, text
         else:
             assert shoal.run(document, f"study{index}.zarr").attrs["complete"]
 

@@ -16,7 +16,17 @@ def test_error_on_fresh_members(coefficients, limit):
     assert relative_error(frames(shoal.load("burgers/stencil").predict(initial)), true).mean() < limit
 
 
-@pytest.mark.parametrize(("viscosity", "grid"), [(0.005, 64), (0.01, 70), (0.004, 128)])
+def test_error_at_the_least_viscosity():
+    initial = states(8, seed=12)
+    true = frames(shoal.load("burgers/solver", viscosity=0.001, refinement=0.7).predict(initial))
+    refined, coarse = (
+        relative_error(frames(shoal.load(name, viscosity=0.001).predict(initial)), true).mean()
+        for name in ("burgers/stencil", "burgers/stencil-coarse")
+    )
+    assert refined < 0.015 < coarse < 0.04
+
+
+@pytest.mark.parametrize(("viscosity", "grid"), [(0.005, 64), (0.01, 70), (0.004, 128), (0.0019, 64)])
 def test_matches_cole_hopf_at_any_time(viscosity, grid):
     times = [0.013, 0.25, 0.5, 0.777, 1]
     exact = cole_hopf([0, *times], viscosity, grid)

@@ -61,7 +61,8 @@ import json, sys, torch
 from pathlib import Path
 from shoal.emulators.team import Team
 from shoal.emulators.training import Trainer
-from shoal.ensemble.recipe import Recipe, plan_course, read
+from shoal.ensemble.documents import read
+from shoal.ensemble.recipe import Recipe, plan_course
 folder, rank, size = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 torch.distributed.init_process_group("gloo", (folder / f"meet{size}").as_uri(), rank=rank, world_size=size)
 for name, recipe in json.loads(sys.argv[4]).items():

@@ -16,7 +16,7 @@ def perturbed(state, **rest):
         ({"member": 5}, "unknown key 'member': did you mean 'members'"),
         ({"model": "burger/stencil"}, "did you mean 'burgers/stencil'"),
         ({"problem": {"viscocity": 0.01}}, "did you mean 'viscosity'"),
-        ({"problem": {"viscosity": 0.001}}, "covers viscosity 0.004 to 0.01, not 0.001: .* burgers/solver"),
+        ({"problem": {"viscosity": 0.0008}}, "covers viscosity 0.001 to 0.01, not 0.0008: .* burgers/solver"),
         ({"problem": {"viscosity": float("nan")}}, "viscosity is nan"),
         ({"problem": {"grid": 32}}, "covers grid 64 to 256, not 32"),
         ({"model": "burgers/solver", "problem": {"viscosity": 1e-6}}, "raise the viscosity"),

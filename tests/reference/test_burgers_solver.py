@@ -16,7 +16,7 @@ def test_matches_cole_hopf(viscosity, grid):
 
 def error_of_kernel(grid, steps):
     exact = cole_hopf([0, 0.1], 0.02, grid, steepness=1)
-    return relative_error(integrate(exact[0].astype(np.float32), np.zeros(2), 0.02, 0.1, steps), exact[1])
+    return relative_error(integrate(exact[0].astype(np.float32), np.zeros(2), 0.02, 0.0, 0.1, steps), exact[1])
 
 
 def test_is_sixth_order_in_space():
@@ -25,7 +25,7 @@ def test_is_sixth_order_in_space():
 
 def test_is_third_order_in_time():
     initial = states(1, grid=32, modes=1)[0]
-    coarse, fine, finest = (integrate(initial, np.zeros(2), 0.02, 0.05, steps) for steps in (6, 12, 96))
+    coarse, fine, finest = (integrate(initial, np.zeros(2), 0.02, 0.0, 0.05, steps) for steps in (6, 12, 96))
     assert np.log2(relative_error(coarse, finest) / relative_error(fine, finest)) == pytest.approx(3, abs=0.25)
 
 
@@ -45,6 +45,15 @@ def test_hard_states_stay_bounded_even_from_too_coarse_a_grid(refinement):
     answer = shoal.load("burgers/solver", refinement=refinement).predict(initial, [0.1, 0.5])
     assert (answer["status"] == 0).all()
     assert (abs(frames(answer)[:, -1]).max(axis=(1, 2, 3)) <= 1.05 * abs(initial).max(axis=(1, 2, 3))).all()
+
+
+def test_damping_helps_a_grid_that_is_too_coarse():
+    initial, times = states(2, seed=3), [0.1, 0.2]
+    true, plain, damped = (
+        frames(shoal.load("burgers/solver", viscosity=0.001, **settings).predict(initial, times))
+        for settings in ({"refinement": 0.7}, {"refinement": 0.3}, {"refinement": 0.3, "damping": 1})
+    )
+    assert relative_error(damped, true).mean() < 0.8 * relative_error(plain, true).mean()
 
 
 def test_a_state_past_the_largest_grid_is_refused():
