@@ -22,24 +22,15 @@ use_one_core()
 
 @njit
 def multiply_add(values, rounds):
-    a, b, c, d, e, f, g, h, i, j, x = [load(values, k * WIDTH) for k in range(11)]
+    a, b, c, d, x = load(values, 0), load(values, 1), load(values, 2), load(values, 3), load(values, 4)
+    e, f, g, h, i, j = a + b, a + c, a + d, b + c, b + d, c + d
     for _ in range(rounds):
-        a, b, c, d, e, f, g, h, i, j = (
-            a * x + x,
-            b * x + x,
-            c * x + x,
-            d * x + x,
-            e * x + x,
-            f * x + x,
-            g * x + x,
-            h * x + x,
-            i * x + x,
-            j * x + x,
-        )
+        a, b, c, d, e = a * x + x, b * x + x, c * x + x, d * x + x, e * x + x
+        f, g, h, i, j = f * x + x, g * x + x, h * x + x, i * x + x, j * x + x
     store(values, 0, a + b + c + d + e + f + g + h + i + j)
 
 
-peak = 10 * 2 * WIDTH * 10**7 / seconds(lambda: multiply_add(aligned(11 * WIDTH), 10**7))
+peak = 10 * 2 * WIDTH * 10**7 / seconds(lambda: multiply_add(aligned(2 * WIDTH), 10**7))
 states, rates = fresh_states(8), {}
 
 stencil = shoal.load("burgers/stencil").model

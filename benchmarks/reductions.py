@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import dask
@@ -14,6 +15,8 @@ from shoal.ensemble.preparation import prepare_study
 from shoal.ensemble.statistics import compute_statistics
 from shoal.ensemble.workers import Threads
 from shoal.physics.progress import silent
+
+warnings.filterwarnings("ignore", "The specified chunks separate")
 
 
 def ours(study, path):
@@ -42,6 +45,6 @@ for members in map(int, sys.argv[1:] or (2048, 20_480)):
             asked, laps = study | {"quantiles": quantiles}, []
             for run in (lambda: ours(asked, path), lambda: plain(asked, path, chunks)):  # noqa: B023
                 with watching_memory(every=0.25) as samples:
-                    laps.append((seconds(run, repeats=1), max(samples) - samples[0]))
+                    laps.append((seconds(run, repeats=3 if members < 10_000 else 1), max(samples) - samples[0]))
             sides = " against ".join(f"{took:.2f} s (+{memory:.2f} GB)" for took, memory in laps)
             print(f"{members:,} members, {len(quantiles)} quantiles: {sides}: {laps[1][0] / laps[0][0]:.1f}x")

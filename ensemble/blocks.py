@@ -1,19 +1,26 @@
-"""Reductions over a store's members, as Dask tasks that each read one block of cells from the store."""
+"""Reductions over a store's members, as Dask tasks that each read a block of cells, or a run of shards."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
+import dask.array
 import numpy as np
 import xarray as xr
 from dask.base import compute
 from dask.callbacks import Callback
+from dask.delayed import delayed
 
+from shoal.ensemble.moments import Moments
+from shoal.ensemble.store import Store
 from shoal.ensemble.workers import Workers
 from shoal.physics.progress import Progress, Report
 
 # A task holds all members of a block of cells. Its block shrinks as members grow, so memory does not.
 _BLOCK_BYTES = 48 * 2**20
+# Tasks over shards each give a table. Their number depends on the study alone, and so the rounding does too.
+_MOST_TASKS, _TABLES_BYTES = 64, 128 * 2**20
 
 
 def over_members(
@@ -29,23 +36,28 @@ def over_members(
         length = min(cells, first.sizes[dim])
         block[str(dim)] = length - length % stored[dim] if length > stored[dim] else length
         cells = max(1, cells // first.sizes[dim])
-    reduced = xr.apply_ufunc(
-        _flattened,
-        *(array.chunk(block, inline_array=True) for array in arrays),
-        kwargs={"function": function, "whole": len(whole)},
-        input_core_dims=[whole] * len(arrays),
-        output_core_dims=[["_row"]],
-        dask="parallelized",
-        output_dtypes=[float],
-        dask_gufunc_kwargs={"output_sizes": {"_row": rows}},
-    )
-    return reduced.transpose("_row", ...).data
+    blocks = [array.chunk(block, inline_array=True).data for array in arrays]
+    # No axis is dropped or moved, as Dask would then copy each block.
+    chunks = ((rows,), *[(1,)] * len(also), *blocks[0].chunks[len(whole) :])
+    return dask.array.map_blocks(partial(_flattened, function, len(whole)), *blocks, chunks=chunks, meta=np.empty(0))
 
 
-def _flattened(*blocks: np.ndarray, function: Callable[..., np.ndarray], whole: int) -> np.ndarray:
-    cells, core = blocks[0].shape[:-whole], blocks[0].shape[-whole:]
-    moved = (np.moveaxis(block, range(-whole, 0), range(whole)).reshape(*core, -1) for block in blocks)
-    return function(*moved).T.reshape(*cells, -1)
+def _flattened(function: Callable[..., np.ndarray], whole: int, *blocks: np.ndarray) -> np.ndarray:
+    core, cells = blocks[0].shape[:whole], blocks[0].shape[whole:]
+    return function(*(block.reshape(*core, -1) for block in blocks)).reshape(-1, *[1] * (whole - 1), *cells)
+
+
+def over_shards(store: Store, name: str, counts: np.ndarray) -> Any:
+    """A field's lazy table of moments. `counts` are each shard's members that have not failed."""
+    shape = (2 + len(store.plan.thresholds(name)), *store.plan.outputs[name].shape(store.plan.coordinates))
+    tasks = int(np.clip(_TABLES_BYTES // (8 * math.prod(shape)), 1, min(store.shards, _MOST_TASKS)))
+    shared, runs = delayed(store, traverse=False), np.array_split(np.arange(store.shards), tasks)
+    parts = [delayed(_of_shards)(shared, name, run, counts[run]) for run in runs]
+    return dask.array.from_delayed(delayed(Moments.merged)(parts).table, shape, float)
+
+
+def _of_shards(store: Store, name: str, indices: np.ndarray, counts: np.ndarray) -> Moments:
+    return Moments.merged(map(partial(store.read_moments, name), indices.tolist(), counts.tolist()))
 
 
 def compute_tables(lazy: Mapping[Any, Any], workers: Workers, report: Report) -> dict[Any, np.ndarray]:

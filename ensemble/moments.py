@@ -1,6 +1,6 @@
 """Means, squared deviations and exceedance counts that can be built up and merged."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,15 @@ class Moments:
     @classmethod
     def empty(cls, shape: tuple[int, ...], thresholds: Sequence[float]) -> "Moments":
         return cls(0, np.zeros((2 + len(thresholds), *shape)))
+
+    @classmethod
+    def merged(cls, parts: Iterable["Moments"]) -> "Moments":
+        rest = iter(parts)
+        first = next(rest)
+        whole = cls(first.count, first.table.copy())
+        for part in rest:
+            whole.merge(part)
+        return whole
 
     def add(self, values: np.ndarray, thresholds: Sequence[float]) -> None:
         """Take in (member, ...) values, in order. Failed members, which are all NaN, are passed over."""

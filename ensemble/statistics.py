@@ -3,16 +3,13 @@
 from functools import partial
 from typing import Any
 
-import dask
-import dask.array
 import numpy as np
 import xarray as xr
 
 from shoal.ensemble import sensitivity
 from shoal.ensemble.auditing import Findings
-from shoal.ensemble.blocks import compute_tables, over_members
+from shoal.ensemble.blocks import compute_tables, over_members, over_shards
 from shoal.ensemble.estimates import Estimator
-from shoal.ensemble.moments import Moments
 from shoal.ensemble.preparation import Prepared
 from shoal.ensemble.store import Store
 from shoal.ensemble.workers import Workers
@@ -36,12 +33,13 @@ def compute_statistics(
     inputs = variants.plan.sampler.names if variants and isinstance(variants.plan.sampler, sensitivity.Variants) else []
     estimators, lazy = {}, {}
     for name in plan.measured:
-        if name in plan.kept:
+        # Quantiles and replicates need all the members of a cell at once. Moments alone come sooner by shards.
+        if name in plan.kept and (levels or replicates or not plan.outputs[name].is_field):
             estimators[name] = Estimator(count, plan.thresholds(name), levels, study.confidence, replicates)
             lazy[name, "members"] = over_members(estimators[name].summarise, [members[name]], estimators[name].rows)
         else:
             estimators[name] = Estimator(count, plan.thresholds(name), (), study.confidence)
-            lazy[name, "members"] = _from_shards(store, name, counts)
+            lazy[name, "members"] = over_shards(store, name, counts)
         if variants:
             estimate, rows = (
                 partial(sensitivity.indices, confidence=study.confidence),
@@ -97,16 +95,3 @@ def _labelled(name: str, described: Arrays, dims: tuple[str, ...], labels: Array
             own = (*[leading[statistic.split("_")[0]] for _ in values.shape[1:]], *dims)
             variables[f"{name}_{statistic}"] = (own, values.reshape([len(labels[dim]) for dim in own]))
     return variables
-
-
-def _from_shards(store: Store, name: str, counts: np.ndarray) -> Any:
-    shape = (2 + len(store.plan.thresholds(name)), *store.plan.summarised[name].shape(store.plan.coordinates))
-    merged = dask.delayed(_merge, traverse=False)(dask.delayed(store, traverse=False), name, counts)
-    return dask.array.from_delayed(merged, shape, float)
-
-
-def _merge(store: Store, name: str, counts: np.ndarray) -> np.ndarray:
-    total = Moments(int(counts[0]), store.read_moments(name, 0))
-    for index in range(1, store.shards):
-        total.merge(Moments(int(counts[index]), store.read_moments(name, index)))
-    return total.table

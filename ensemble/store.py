@@ -1,6 +1,7 @@
 """The Zarr store of a study: its arrays, and the writing and reading of shards. See docs/store.md."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -136,10 +137,29 @@ class Store:
         members = xr.open_zarr(zarr_store(self.path), group=self.group, chunks=None, consolidated=False)
         return members.isel(member=slice(self.plan.sampler.count))
 
-    def read_moments(self, name: str, index: int) -> np.ndarray:
-        """One shard's table of moments, for the study's own thresholds."""
-        rows = [0, 1, *(2 + self.counted[name].index(threshold) for threshold in self.plan.thresholds(name))]
-        return cast(np.ndarray, self._arrays[f"moments/{name}"][index])[rows]
+    def read_moments(self, name: str, index: int, count: int) -> Moments:
+        """Those of the `count` members of a shard that have not failed, for the study's own thresholds."""
+        thresholds, members = self.plan.thresholds(name), self.members(index)
+        if name in self.plan.summarised:
+            rows = [0, 1, *(2 + self.counted[name].index(threshold) for threshold in thresholds)]
+            return Moments(count, cast(np.ndarray, self._arrays[f"moments/{name}"][index])[rows])
+        tables = []
+        for strip in self._strips(name, index):
+            moments = Moments.empty(strip.shape[1:], thresholds)
+            moments.add(strip[: len(members)], thresholds)
+            tables.append(moments.table)
+        return Moments(count, np.hstack(tables).reshape(-1, *self.plan.kept[name].shape(self.plan.coordinates)))
+
+    def _strips(self, name: str, index: int) -> Iterator[np.ndarray]:
+        """A field's (member, cell) chunks in a shard's file. Zarr would take five times as long, to join them.
+
+        By Zarr's sharding format, the file ends with each chunk's offset and length, and then a checksum of those.
+        """
+        array = self._arrays[f"{self.group}/{name}"]
+        file = (self.path / array.path / array.metadata.encode_chunk_key((index, *[0] * (array.ndim - 1)))).read_bytes()
+        strips = math.prod(array.shape[1:]) // math.prod(array.chunks[1:])
+        for offset, length in np.frombuffer(file[-4 - 16 * strips : -4], "<u8").reshape(-1, 2):
+            yield np.frombuffer(file, array.dtype, length // array.dtype.itemsize, offset).reshape(self.shard, -1)
 
     @cached_property
     def _arrays(self) -> dict[str, zarr.Array]:

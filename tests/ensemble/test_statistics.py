@@ -50,6 +50,8 @@ def test_statistics_equal_numpy_on_the_stored_members(study, members, tmp_path, 
         values = tree["members"][name]
         assert_equals_numpy(tree["statistics"], name, values, thresholds, confidence=0.9)
         assert_equals_numpy(lean["statistics"], name, values, thresholds, "x" not in values.dims, confidence=0.9)
+    moments = shoal.run(study | {"quantiles": []}, tmp_path / "fields.zarr")
+    assert_equals_numpy(moments["statistics"], "u", moments["members/u"], [-9, 0.5], False, confidence=0.9)
 
 
 @pytest.mark.parametrize("keep", ["fields", "quantities"])
@@ -104,6 +106,8 @@ def test_failed_members_are_left_out_and_too_many_fail_the_study(study, tmp_path
     assert 0 < tree["statistics"].attrs["members_failed"] == 1000 - len(good)
     assert_equals_numpy(tree["statistics"], "u", good, [1e6])
     assert_equals_numpy(lean["statistics"], "u", good, [1e6], quantiles=False)
+    moments = run_with(failing_above(1.06), study | {"quantiles": []}, tmp_path / "fields.zarr")
+    assert_equals_numpy(moments["statistics"], "u", good, [1e6], quantiles=False)
     with pytest.raises(shoal.ShoalError, match="members failed, over 1%"):
         run_with(failing_above(0.8), study, tmp_path / "failed.zarr")
     assert not xr.open_zarr(tmp_path / "failed.zarr", consolidated=False).attrs["complete"]

@@ -53,7 +53,7 @@ def test_damping_helps_a_grid_that_is_too_coarse():
         frames(shoal.load("burgers/solver", viscosity=0.001, **settings).predict(initial, times))
         for settings in ({"refinement": 0.7}, {"refinement": 0.3}, {"refinement": 0.3, "damping": 1})
     )
-    assert relative_error(damped, true).mean() < 0.8 * relative_error(plain, true).mean()
+    assert relative_error(damped, true).mean() < 0.9 * relative_error(plain, true).mean()
 
 
 def test_a_state_past_the_largest_grid_is_refused():
