@@ -135,12 +135,13 @@ def cluster(
 def job(file: Path, out: Annotated[str, Option()], workers: Workers = None, device: Device = "auto") -> None:
     """What a submitted job runs on the cluster."""
     from shoal.cluster.bundle import in_own_copy
+    from shoal.cluster.connection import own_cluster
 
     with in_own_copy():
-        _run_job(file, out, workers, device)
+        _run_job(file, out, workers, device, own_cluster())
 
 
-def _run_job(file: Path, out: str, workers: Workers, device: Device) -> None:
+def _run_job(file: Path, out: str, workers: Workers, device: Device, address: str) -> None:
     from shoal import cli
     from shoal.ensemble.documents import load
     from shoal.ensemble.submission import check_document, split_validation
@@ -148,9 +149,9 @@ def _run_job(file: Path, out: str, workers: Workers, device: Device) -> None:
     document = load(file, "job")[0]
     match check_document(document):
         case "study":
-            cli.run(file, out, workers, device, "auto")
+            cli.run(file, out, workers, device, address)
         case "recipe":
-            cli.train(file, out, workers, device, "auto")
+            cli.train(file, out, workers, device, address)
         case "validation":
             from shoal.display import progress_bars, show_validation
             from shoal.ensemble.validation import check_error
@@ -166,7 +167,7 @@ def _run_job(file: Path, out: str, workers: Workers, device: Device) -> None:
                     settings=own.settings,
                     workers=workers,
                     device=device,
-                    address="auto",
+                    address=address,
                     progress=progress,
                 )
             show_validation(results)

@@ -57,7 +57,10 @@ def measure(name, true, grid=64, **settings):
     took = (time.perf_counter() - began) / len(true)
     if took < 0.005 or name.startswith("burgers/stencil"):
         took = kernel_seconds(name, states[:32], repeats=2, grid=grid, **settings)
-    return took, errors(predicted, true).mean()
+    error = errors(predicted, true)
+    if failed := np.isnan(error).sum():
+        print(f"{name} {settings} fails on {failed} of {len(error)} members, which are left out")
+    return took, np.nanmean(error)
 
 
 def spectral(true, viscosity, grid, *settings):

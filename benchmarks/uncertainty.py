@@ -26,7 +26,7 @@ def run(study, **options):
             {"seed": SEED, "keep": "quantities"} | study, Path(folder, "s.zarr"), **{"workers": 0} | options
         )
         took = time.process_time() - began[0], time.perf_counter() - began[1]
-        return tree["statistics"].to_dataset().load(), tree.attrs["sizing"], *took
+        return tree["statistics"].to_dataset().load(), tree.attrs.get("sizing"), *took
 
 
 def steps(count):
@@ -91,6 +91,9 @@ def tolerance():
             if np.median(widths) <= half:
                 break
         print(f"  Sobol: {members} runs, {members * each:,.0f} s ({members * each / ours:.2g}x)")
+        statistics, _, both, _ = run({"model": emulator, "members": int(members), "design": "sobol"} | more)
+        reached = (statistics[f"{name}_mean_high"] - statistics[f"{name}_mean"]).item()
+        print(f"  As many on the corrected emulator: ± {reached:.2g} in {both:.1f} s ({members * each / both:.2g}x)")
 
 
 def million():

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import psutil
 import ray
 from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
@@ -91,6 +92,12 @@ def embedded(cpus: int, gpus: int | None, token: str | None = None, **options: A
                 **options,
             )
         yield
+
+
+def own_cluster() -> str:
+    """The address of the cluster that runs this job. Ray's "auto" may be any that is, or was, on this machine."""
+    words = (word for parent in psutil.Process().parents() for word in parent.cmdline())
+    return next(word.removeprefix("--gcs-address=") for word in words if word.startswith("--gcs-address="))
 
 
 def settle(folder: Path) -> None:

@@ -208,6 +208,8 @@ def test_every_panel_has_data_after_real_runs(cluster, tmp_path):
     validation = {"model": "heat/fno", "against": "heat/fenics", "members": 2, "times": [0.1]}
     training = {"equation": "levee", "network": {"kind": "scinet", "width": 8}, "epochs": 4}
     with running(start("serve", "levee/scinet", "--port", cluster.serve_port, cwd=tmp_path)) as server:
+        # The server's own Ray is then up, which the jobs must not take for theirs.
+        url = server.stdout.readline().split()[2].rstrip(";")
         jobs = [
             shoal.submit(job, tmp_path / name, address=cluster.address, workers=1)
             for job, name in ((validation, "v.zarr"), (training, "m"))
@@ -219,7 +221,6 @@ def test_every_panel_has_data_after_real_runs(cluster, tmp_path):
             ".zarr",
         ]
         succeeded(jobs[1])
-        url = server.stdout.readline().split()[2].rstrip(";")
         queries = [
             target["expr"].replace("$__rate_interval", "10m")
             for board in (ROOT / "dashboards" / "grafana" / "dashboards").glob("*.json")
