@@ -38,8 +38,9 @@ with shoal.pool(WORKERS, device="cpu") as pool:
     run(pool, 1000)
     for _ in range(5):
         bare = 1 / kernel_seconds("burgers/stencil", fresh_states(4096), repeats=1)
-        rate = 20_000 / run(pool, 20_000)
-        print(f"bare kernel {bare:,.0f} members/s; study {rate:,.0f}: {rate / WORKERS / bare:.0%} of {WORKERS} kernels")
+        rates = {guard: 20_000 / run(pool, 20_000, guard=guard) for guard in ("physics", "range")}
+        shares = (f"guard: {guard} {rate:,.0f}, {rate / WORKERS / bare:.0%}" for guard, rate in rates.items())
+        print(f"members/s of a bare kernel {bare:,.0f}; of a study, and against {WORKERS} kernels:", *shares)
 
 for members, study in ((20_000, {}), (4096, {"keep": "fields", "times": [0.1, 0.5, 1]})):
     (idle, peak), (_, tenfold) = (peak_memory(count, **study) for count in (members, 10 * members))

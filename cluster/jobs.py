@@ -2,6 +2,7 @@
 
 import base64
 import io
+import logging
 import os
 import shlex
 import tempfile
@@ -33,6 +34,8 @@ TOKEN_FILE = Path("~/.ray/auth_token")
 _SECONDS_BETWEEN_LOOKS = 0.3
 # Ray does not put its own environment's programs on the PATH.
 _SHOAL = 'PATH="$PATH:$(dirname "$(readlink /proc/$PPID/exe)")" HOME="${SHOAL_USER_HOME:-$HOME}" exec shoal'
+
+logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.WARNING)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,8 @@ _SHARD_SECONDS = 30.0
 _SPREAD = 32
 _LEAST_SECONDS = 0.1
 # Field quantiles read one block of points across all members, so a shard's frames are cut into strips.
-_STRIP_POINTS = 256
+# Zarr's time goes by the chunk, so the strips of a small shard are longer.
+_STRIP_POINTS, _CHUNK_VALUES = 256, 2**15
 
 
 def shard_size(plan: Plan) -> int:
@@ -185,7 +186,8 @@ def _chunking(shard: int, variable: Variable, shape: tuple[int, ...]) -> dict[st
     if not variable.is_field:
         return {"chunks": (shard, *shape)}
     *leading, height, width = shape
-    rows = max(r for r in range(1, height + 1) if height % r == 0 and (r == 1 or r * width <= _STRIP_POINTS))
+    points = max(_STRIP_POINTS, _CHUNK_VALUES // shard)
+    rows = max(r for r in range(1, height + 1) if height % r == 0 and (r == 1 or r * width <= points))
     return {"shards": (shard, *shape), "chunks": (shard, *[1] * len(leading), rows, width)}
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import math
 import os
 import signal
@@ -81,6 +82,7 @@ def run_server(
             ray_actor_options={"num_cpus": 0, "num_gpus": 1 / math.ceil(most / gpus) if gpus else 0},
             logging_config={"enable_access_log": False},
         )
+        logging.getLogger("ray.serve").setLevel(logging.WARNING)
         serve.start(proxy_location="Disabled", logging_config={"log_level": "WARNING"})
         metrics = Metrics()
         studies = Studies(models, sources, locate(stores), limits, metrics)
