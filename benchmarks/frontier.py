@@ -23,14 +23,14 @@ CASES = {
         128,
         2,
         np.arange(0.4, 1.25, 0.05),
-        [(80, 2, 30, 1), (96, 3, 20, 1), (112, 4, 20, 1)],
+        [(80, 2, 30, 1), (80, 3, 25, 1), (96, 4, 25, 1), (112, 4, 25, 1)],
         [(32, 0.004), (64, 0.001)],
     ),
     0.001: (
         64,
         1.15,
         np.arange(0.15, 0.61, 0.05),
-        [(224, 3, 50, 2 / 3), (288, 3, 60, 2 / 3)],
+        [(160, 3, 70, 2 / 3), (224, 3, 100, 2 / 3), (288, 3, 130, 2 / 3)],
         [(80, 0.002), (128, 0.001)],
     ),
 }
@@ -98,7 +98,7 @@ for axes, (nu, (_, _, refinements, spectra, meshes)) in zip(row, CASES.items(), 
         curves[name] = [measure(name, few, viscosity=nu)]
     print(f"viscosity {nu}")
     for name, runs in curves.items():
-        laps, errs = best(runs).T
+        laps, errs = best(runs).reshape(-1, 2).T
         print(f"  {name:24}", *(f"{1e3 * lap:.3g} ms {error:.2g};" for lap, error in zip(laps, errs, strict=True)))
         axes.loglog(
             1e3 * laps,
