@@ -14,9 +14,9 @@ from shoal.physics.lanes import WIDTH
 
 GHOSTS = 3
 SOLID = -1000.0
-# The distance between scratch rows. As a constant it costs no registers; this one keeps them apart in the cache.
+# The distance between scratch rows, twice the widest grid. As a constant it costs no registers, and this one keeps
+# them apart in the cache.
 PITCH = 4096 + 17 * WIDTH
-WIDEST = 4096 - 2 * WIDTH
 # Water is taken to be at least this deep where a velocity is found from a momentum.
 THINNEST = 0.001
 
