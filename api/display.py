@@ -66,15 +66,16 @@ def show_models(names: Sequence[str] = ()) -> None:
 def show_statistics(tree: xr.DataTree) -> None:
     statistics, console = tree["statistics"].to_dataset(), Console(markup=False, highlight=False, soft_wrap=True)
     shown, odds = summary.readable(tree, _MOST_TIMES_SHOWN, _MOST_DESIGNS_SHOWN)
-    console.print(f"{statistics.attrs['members']:,} members of {tree.attrs['study']['model']}")
-    console.print(_table(shown))
+    count = statistics.attrs["members"]
+    console.print(f"{count:,} member{'s' * (count > 1)} of {tree.attrs['study']['model']}")
+    _show_table(shown)
     for row in odds.to_dict("records"):
         where = "".join(f" {word} {row[key]}" for key, word in (("design", "for"), ("t", "at t =")) if row.get(key))
         console.print(f"P({row['event']}){where}: {row['probability']} ({row['interval']})")
     if statistics.sizes.get("design", 0) > _MOST_DESIGNS_SHOWN:
         console.print(f"These are the {_MOST_DESIGNS_SHOWN} designs of the lowest mean; `shoal rank` lists all.")
     if "input" in statistics.dims:
-        console.print(_table(summary.sobol_table(statistics)))
+        _show_table(summary.sobol_table(statistics))
     console.print(*summary.remarks(tree), sep="\n")
 
 
@@ -84,7 +85,7 @@ def show_validation(results: xr.DataTree) -> None:
     if "time" in results["rmse"].dims:
         over_time = results.to_dataset()[["rmse", "relative_error", "r_squared"]].mean("member")
         rows = over_time.isel(time=summary.some_times(over_time, 10)).to_dataframe().reset_index()
-        console.print(_table(rows.set_axis(["t", "RMSE", "relative error", "R²"], axis=1).map("{:.5g}".format)))
+        _show_table(rows.set_axis(["t", "RMSE", "relative error", "R²"], axis=1).map("{:.5g}".format))
     else:
         console.print(f"RMSE: {results['rmse'].item():.3g}")
     for label, name, digits in (("Relative error", "relative_error", 3), ("R²", "r_squared", 6)):
@@ -104,11 +105,12 @@ def show_validation(results: xr.DataTree) -> None:
         console.print(f"{facts['against']} failed on {facts['reference_failed']:,} more members, which are left out.")
 
 
-def _table(cells: pd.DataFrame) -> Table:
-    table = Table(*cells.columns, box=box.SIMPLE_HEAD)
+def _show_table(cells: pd.DataFrame) -> None:
+    """At its own width, as fitting it to the terminal would cut numbers short."""
+    table = Table(*cells.columns, box=box.SIMPLE_HEAD, collapse_padding=True)
     for row in cells.itertuples(index=False):
         table.add_row(*row)
-    return table
+    Console(markup=False, highlight=False, width=10_000).print(table)
 
 
 def show_explanation(explanation: xr.Dataset) -> None:

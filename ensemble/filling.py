@@ -38,7 +38,7 @@ def fill_group(store: Store, workers: Workers, report: Report, most_failed: floa
             where = "" if store.group == "members" else f" in the {store.group} runs"
             raise ShoalError(
                 f"{failed:,} of {members:,} members failed{where}, over {MOST_FAILED:.0%}, so statistics "
-                f"would mislead: narrow the inputs to what {store.plan.model.name} can answer"
+                f"would mislead: narrow the inputs to what {store.plan.model.name} can answer. {_example(store)}"
             )
 
     take_stock()
@@ -55,6 +55,15 @@ def fill_group(store: Store, workers: Workers, report: Report, most_failed: floa
             )
     if store.pending():
         raise ShoalError(f"the workers' writes do not show in {store.path}: choose an --out that all nodes share")
+
+
+def _example(store: Store) -> str:
+    """The first member that failed, with the model's objection to it, or else its inputs that are single numbers."""
+    member = int(np.argmax(store.status() == Status.FAILED))
+    inputs = next(store.plan.sampler.inputs(range(member, member + 1), 1))
+    numbers = ", ".join(f"{name} = {values.item():.6g}" for name, values in inputs.items() if values.size == 1)
+    cause = store.plan.crossed.objections(inputs).get(0) or numbers
+    return f"The first is member {member}" + f": {cause}" * bool(cause)
 
 
 def _run_shards(store: Store, indices: Sequence[int], device: Device) -> list[Finished]:

@@ -75,7 +75,8 @@ def test_errors_are_one_line(command, line, message, tmp_path):
     assert message in errors
 
 
-def test_run_prints_its_statistics(command, study, tmp_path):
+def test_run_prints_its_statistics_whole_on_a_narrow_terminal(command, study, tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
     (tmp_path / "study.yaml").write_text(json.dumps(study | {"exceedance": {"energy": [0.5]}}))
     code, output, errors = command("run study.yaml --out study.zarr")
     statistics = xr.open_zarr("study.zarr", group="statistics", consolidated=False).load()
@@ -83,6 +84,14 @@ def test_run_prints_its_statistics(command, study, tmp_path):
     assert "members 150/150" in errors
     assert f"{statistics['energy_mean'][1].item():.5g}" in output
     assert f"P(energy > 0.5) at t = 0.2: {statistics['energy_exceedance'][0, 1].item():.3g}" in output
+
+
+def test_a_failed_study_names_a_member_and_its_cause(command, tmp_path):
+    study = {"model": "burgers/stencil", "times": 0.1, "inputs": {"viscosity": [0.005, 0.004, -0.25]}, "members": 3}
+    (tmp_path / "study.yaml").write_text(json.dumps(study))
+    code, _, errors = command("run study.yaml --out study.zarr")
+    assert code == 1
+    assert "member 2: viscosity is -0.25" in errors
 
 
 def test_explain_prints_both_stencils_and_draws(command, tmp_path):
