@@ -90,7 +90,8 @@ def load_model(name: Named, settings: Mapping[str, Any], base: Path = Path()) ->
 
 
 def load_reference(name: Named, settings: Mapping[str, Any], problem: Problem, base: Path) -> Model | Function:
-    """A second model for a problem that is already set. `settings` are the model's own."""
+    """A second model for a problem that is already set. `settings` are its own; a function's constants carry over."""
+    settings = {**problem.constants, **settings} if isinstance(problem, FreeProblem) else settings
     if not callable(name) and _is_solver(str(name)) and str(name).startswith(f"{problem.name}/"):
         return _solver(str(name), problem, settings)
     model = load_model(name, settings, base)

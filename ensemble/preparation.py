@@ -129,8 +129,7 @@ def _audit(study: Study, model: Model, draws: Draws, times: tuple[float, ...], b
     if not study.corrected or not (asked or emulator):
         return None
     if asked and asked.model:
-        settings = {**getattr(model.problem, "constants", {}), **asked.settings}
-        solver = tried(load_reference(asked.model, settings, model.problem, base), draws)
+        solver = tried(load_reference(asked.model, asked.settings, model.problem, base), draws)
     elif emulator:
         solver = solver_for(model.problem, asked.settings if asked else None)
     else:

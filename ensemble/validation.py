@@ -94,7 +94,7 @@ def prepare_validation(
     loaded = load_model(name, study.problem)
     draws, _ = build_draws(study, loaded, base)
     model = tried(loaded, draws)
-    settings = {**getattr(model.problem, "constants", {}), **settings} | ({} if ranks is None else {"ranks": ranks})
+    settings = dict(settings) | ({} if ranks is None else {"ranks": ranks})
     reference = tried(load_reference(against, settings, model.problem, Path()), draws)
     times, beyond = check_times(model.problem, study.times), ""
     check_comparable(model, reference, times)

@@ -321,6 +321,11 @@ def test_a_users_equation_trains_an_emulator_that_a_study_corrects(tmp_path):
     assert facts["members_rerouted"] < 8
     assert 0 < facts["relative_errors"]["u"] < 0.03
 
+    named = study | {"model": str(tmp_path / "model"), "correct_with": "allen_cahn:rate/solver"}
+    assert shoal.run(named, tmp_path / "named.zarr")["statistics"].attrs["relative_errors"] == facts["relative_errors"]
+    results = shoal.validate(named["model"], named["correct_with"], tmp_path / "check.zarr", study=study, members=4)
+    assert 0 < results["error"].item() < 0.03
+
 
 @pytest.mark.parametrize(
     ("change", "message"),
