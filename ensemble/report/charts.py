@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
 from shoal.ensemble.estimates import student
 from shoal.ensemble.pictures import last_values, literal, panels
@@ -48,6 +49,7 @@ def draw_convergence(tree: xr.DataTree, names: Sequence[str]) -> Figure:
             label="final interval",
         )
         axes.set(xscale="log", xlabel="members", ylabel=literal(f"mean of {name}"))
+        axes.xaxis.set_minor_formatter(LogFormatter())  # as powers of ten, they would overlap
         axes.legend(fontsize=8)
     return figure
 
