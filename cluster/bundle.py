@@ -14,6 +14,7 @@ import numpy as np
 
 from shoal.emulators.folder import CHECKPOINT
 from shoal.ensemble import catalogue
+from shoal.ensemble.place import is_remote
 from shoal.physics.errors import ShoalError
 
 DOCUMENT = "shoal-job.yaml"
@@ -65,7 +66,7 @@ def pack(document: Mapping[str, Any], base: Path, folder: Path) -> None:
         if key in _MODELS and catalogue.is_import(module := text.removesuffix("/solver")):
             for path in _local_modules(module.split(":")[0], base):
                 carry(path, path.relative_to(base))
-        elif not Path(text).is_absolute() and "://" not in text:
+        elif not Path(text).is_absolute() and not is_remote(text):
             raise ShoalError(f"{key}: '{text}' is not a file, a folder or a model: check it")
         return text
 

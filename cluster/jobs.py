@@ -24,7 +24,7 @@ from shoal.cluster.access import is_loopback
 from shoal.cluster.bundle import DOCUMENT, pack
 from shoal.cluster.placement import check_workers
 from shoal.ensemble.documents import Source, load
-from shoal.ensemble.place import check_no_credentials, locate
+from shoal.ensemble.place import check_no_credentials, is_remote, locate
 from shoal.ensemble.results import MARK
 from shoal.ensemble.submission import check_document
 from shoal.physics.errors import ShoalError
@@ -126,7 +126,7 @@ def submit(source: Source, out: str | Path, address: str | None, workers: int | 
     check_workers(workers, address)
     document, base = load(source, "job")
     check_document(document)
-    if "://" in str(out):
+    if is_remote(out):
         check_no_credentials(str(out))
     elif is_loopback(urlsplit(address).hostname or ""):
         out = locate(out)

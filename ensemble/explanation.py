@@ -12,7 +12,7 @@ from shoal.emulators.table.emulator import TableEmulator
 from shoal.ensemble.function import Function
 from shoal.ensemble.inputs import check_inputs
 from shoal.ensemble.latent import draw_latent_plane, latent_plane
-from shoal.ensemble.sampling import Draws
+from shoal.ensemble.sampling import Draws, member_inputs
 from shoal.physics.errors import ShoalError, suggestion
 from shoal.physics.model import Model
 
@@ -33,9 +33,7 @@ def explain(model: Model | Function, initial: Any, point: tuple[float, float], c
     if not all(0 <= coordinate <= 1 for coordinate in point):
         raise ShoalError(f"the point {point} is outside the unit square: give x and y from 0 to 1")
     drawn = initial is None
-    inputs = (
-        next(Draws(problem.default_inputs(), {}, 1, 0).inputs(range(1), 1)) if drawn else check_inputs(problem, initial)
-    )
+    inputs = member_inputs(Draws(problem.default_inputs(), {}, 1, 0)) if drawn else check_inputs(problem, initial)
     if len(inputs["initial"]) != 1:
         raise ShoalError(f"the input holds {len(inputs['initial'])} members: give the one state to explain")
     if objections := model.objections(inputs):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from shoal.ensemble.sampling import member_inputs
 from shoal.ensemble.shard import Finished, run_shard
 from shoal.ensemble.store import Store
 from shoal.ensemble.workers import Workers
@@ -60,7 +61,7 @@ def fill_group(store: Store, workers: Workers, report: Report, most_failed: floa
 def _example(store: Store) -> str:
     """The first member that failed, with the model's objection to it, or else its inputs that are single numbers."""
     member = int(np.argmax(store.status() == Status.FAILED))
-    inputs = next(store.plan.sampler.inputs(range(member, member + 1), 1))
+    inputs = member_inputs(store.plan.sampler, member)
     numbers = ", ".join(f"{name} = {values.item():.6g}" for name, values in inputs.items() if values.size == 1)
     cause = store.plan.crossed.objections(inputs).get(0) or numbers
     return f"The first is member {member}" + f": {cause}" * bool(cause)

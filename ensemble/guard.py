@@ -83,6 +83,5 @@ class Guard(Wrapper):
 
 
 def guarded(model: Model, solver: Model | None, physics: bool) -> Guard:
-    physics = physics and isinstance(model, Emulator)
     checked = replace(model, checked=True) if physics and isinstance(model, Emulator) else model
-    return Guard(varied(checked), solver and varied(solver), physics)
+    return Guard(varied(checked), solver and varied(solver), physics=checked is not model)

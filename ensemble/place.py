@@ -16,7 +16,7 @@ from shoal.physics.errors import ShoalError
 def locate(place: str | Path) -> Path:
     """Credentials come from each node's own environment. In a URL they would end up in logs, so they are refused."""
     text = str(place).removeprefix("file://")
-    if "://" not in text:
+    if not is_remote(text):
         return Path(text).expanduser().resolve()
     from upath import UPath
 
@@ -33,7 +33,7 @@ def check_no_credentials(url: str) -> None:
         raise ShoalError(f"the {parts.scheme} URL holds a password or a query: give credentials in the environment")
 
 
-def is_remote(path: Path) -> bool:
+def is_remote(path: str | Path) -> bool:
     return "://" in str(path)
 
 

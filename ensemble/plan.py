@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from shoal.ensemble.inputs import member_bytes
-from shoal.ensemble.sampling import Sampler
+from shoal.ensemble.sampling import Sampler, member_inputs
 from shoal.ensemble.wrappers import Across
 from shoal.physics.model import Device, Model, Status
 from shoal.physics.problem import Arrays, Variable, settings_of
@@ -97,7 +97,7 @@ class Plan:
         coordinates = problem.coordinates(self.times) | {
             axis.name: np.arange(axis.length) for axis in self.sampler.axes
         }
-        for name, values in next(self.sampler.inputs(range(1), 1)).items():
+        for name, values in member_inputs(self.sampler).items():
             declared = problem.inputs.get(name, Variable((), "float64", name.replace("_", " ")))
             dims = (*(axis.name for axis in self.sampler.axes if name in axis.inputs), *declared.dims)
             inputs[name] = dataclasses.replace(declared, dims=dims, dtype=values.dtype.name)

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,7 +17,7 @@ from shoal.ensemble.inputs import check_times
 from shoal.ensemble.plan import Plan
 from shoal.ensemble.population import build_draws
 from shoal.ensemble.residuals import validated_residuals
-from shoal.ensemble.sampling import Draws
+from shoal.ensemble.sampling import Draws, member_inputs
 from shoal.ensemble.study import Study
 from shoal.ensemble.wrappers import varied
 from shoal.physics.errors import ShoalError, suggestion
@@ -53,7 +54,7 @@ class Prepared:
     design_labels: dict[str, list[Any]]
     sizing: dict[str, Any] | None = None
 
-    @property
+    @cached_property
     def plan(self) -> Plan:
         return Plan(self.model, self.draws, self.times, self.study.keep, self.study.exceedance)
 
@@ -110,7 +111,7 @@ def prepare_study(source: Source) -> Prepared:
     for section, known in (("exceedance", measured), ("tolerance", [f"{name}_mean" for name in measured])):
         for name in getattr(study, section).keys() - known:
             raise ShoalError(f"{section}: {model.name} has no '{name}': {suggestion(name, known)}")
-    if objections := plan.crossed.objections(next(draws.inputs(range(1), 1))):
+    if objections := plan.crossed.objections(member_inputs(draws)):
         raise ShoalError(f"member 0 cannot be solved: {objections[0]}")
     return prepared
 

@@ -56,6 +56,11 @@ class Sampler(Protocol):
         """All that fixes a member, as JSON values."""
 
 
+def member_inputs(sampler: Sampler, index: int = 0) -> Arrays:
+    """Those of one member, as a batch of one."""
+    return next(sampler.inputs(range(index, index + 1), 1))
+
+
 def digest(values: np.ndarray) -> str:
     return hashlib.sha256(f"{values.dtype}{values.shape}".encode() + values.tobytes()).hexdigest()
 
@@ -191,7 +196,7 @@ class Chosen:
     def inputs(self, members: range, batch: int) -> Iterator[Arrays]:
         for start in members[::batch]:
             indices = self.chosen[start : min(start + batch, members.stop)].tolist()
-            singles = [next(self.source.inputs(range(index, index + 1), 1)) for index in indices]
+            singles = [member_inputs(self.source, index) for index in indices]
             yield {name: np.concatenate([single[name] for single in singles]) for name in singles[0]}
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from shoal.ensemble.estimates import student
 from shoal.ensemble.plan import Plan
-from shoal.ensemble.sampling import Axis, Draws, Stream, generator, sobol
+from shoal.ensemble.sampling import Axis, Draws, Stream, generator, member_inputs, sobol
 from shoal.physics.errors import ShoalError
 from shoal.physics.problem import Arrays
 
@@ -43,7 +43,7 @@ class Variants:
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
-        inputs = frozenset(next(self.draws.inputs(range(1), 1)))
+        inputs = frozenset(member_inputs(self.draws))
         return (Axis("variant", 2 + len(self.names), inputs), *self.draws.axes)
 
     def identity(self) -> dict[str, Any]:

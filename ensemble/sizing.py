@@ -55,7 +55,8 @@ def _answer(plan: Plan, names: Sequence[str], members: range, device: Device) ->
 
 def request(prepared: Prepared) -> dict[str, Any]:
     """What a stored plan must have been made for, beside the store's identity, to be used again."""
-    return {key: prepared.description()[key] for key in ("tolerance", "confidence", "correct_with")}
+    described = prepared.description()
+    return {key: described[key] for key in ("tolerance", "confidence", "correct_with")}
 
 
 def decide(prepared: Prepared, run: Callable[[Plan, Sequence[str]], Arrays], held: Sizing | None) -> Sizing:

@@ -13,6 +13,7 @@ from shoal.emulators.table.features import SciNetDesign
 from shoal.ensemble.catalogue import load_problem
 from shoal.ensemble.documents import Document
 from shoal.ensemble.inputs import check_inputs, choose_form
+from shoal.ensemble.place import is_remote
 from shoal.ensemble.sampling import digest
 from shoal.ensemble.summary import open_study
 from shoal.ensemble.tables import read_table
@@ -86,9 +87,10 @@ def table_record(recipe: TableRecipe, course: TableCourse) -> dict[str, Any]:
 def _read(data: str | Path | None, base: Path, wanted: list[str]) -> tuple[Arrays, Mapping[str, Any] | None]:
     """The wanted columns that are there, and for a study's store the settings of its problem."""
     path = LEVEE_TABLE if data is None else base / Path(data).expanduser()
-    if "://" not in str(data) and not path.is_dir():
+    remote = is_remote(str(data))
+    if not (remote or path.is_dir()):
         return read_table(path, wanted).arrays, None
-    tree = open_study(str(data) if "://" in str(data) else path)
+    tree = open_study(str(data) if remote else path)
     members = tree["members"].to_dataset()
     if "design" in members.dims:
         raise ShoalError(f"{data} crosses members with designs: train on a study without them")

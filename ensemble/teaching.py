@@ -12,6 +12,7 @@ from shoal.emulators.table.course import TableCourse
 from shoal.ensemble.claim import claim
 from shoal.ensemble.documents import Source, load, where
 from shoal.ensemble.filling import Hire, check_shared
+from shoal.ensemble.place import is_remote
 from shoal.ensemble.recipe import Recipe, plan_course, recipe_record
 from shoal.ensemble.table_recipe import TableRecipe, plan_table_course, table_record
 from shoal.physics.errors import ShoalError
@@ -47,7 +48,7 @@ def run_recipe(
     planned: Planned, folder: str | Path, start: Callable[[Course, Path, Report], None], hire: Hire, report: Report
 ) -> None:
     """Check the folder, and unless it is finished `start` the workers of a course, or `hire` one for a table."""
-    if "://" in str(folder):
+    if is_remote(folder):
         raise ShoalError("a model is trained into a folder, not a URL: give a path that all nodes share")
     out, (course, record) = Path(folder).expanduser().resolve(), planned
     with claim(out):

@@ -46,8 +46,8 @@ def build_app(
     @app.exception_handler(ShoalError)
     @app.exception_handler(ClientDisconnect)
     async def refused(request: Request, error: Exception) -> Response:
-        code, message = (error.code, error.message) if isinstance(error, Refusal) else (422, str(error))
-        return refuse(request.scope["path"], code, message.encode(errors="replace").decode())
+        code = error.code if isinstance(error, Refusal) else 422
+        return refuse(request.scope["path"], code, str(error).encode(errors="replace").decode())
 
     def served(name: Any) -> str:
         if not isinstance(name, str) or name not in batchers:

@@ -31,6 +31,9 @@ class Refusal(Exception):
         super().__init__(code, message)
         self.code, self.message = code, message
 
+    def __str__(self) -> str:
+        return self.message
+
 
 class Prediction(Document):
     """`inputs` has an array for each input, with a row for each member. `settings` are those of the problem."""

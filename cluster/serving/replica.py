@@ -19,7 +19,7 @@ from shoal.ensemble.function import Function
 from shoal.ensemble.guard import Guard
 from shoal.ensemble.inputs import member_bytes
 from shoal.ensemble.prediction import Predictor, evaluate
-from shoal.ensemble.sampling import Draws
+from shoal.ensemble.sampling import Draws, member_inputs
 from shoal.physics.errors import ShoalError, suggestion
 from shoal.physics.model import Model, Status, count_of, rows_of
 from shoal.physics.problem import Arrays, settings_of
@@ -53,7 +53,7 @@ class Replica:
             if not isinstance(model, Function) and (usual := model.problem.default_inputs()):
                 times = model.problem.default_times[:1]
                 if model.cost(times) + model.needs.overhead < _WARM_UP_SECONDS:
-                    evaluate(model, next(Draws(usual, {}, 1, 0).inputs(range(1), 1)), times, self._place(model))
+                    evaluate(model, member_inputs(Draws(usual, {}, 1, 0)), times, self._place(model))
 
     def answer(self, name: str, calls: Sequence[Call]) -> list[Reply]:
         """Each request is checked alone, so a bad one fails alone."""

@@ -142,13 +142,7 @@ class Studies:
         except CancelledError:
             state.update(status="cancelled")
         except Exception as error:
-            message = (
-                error.message
-                if isinstance(error, Refusal)
-                else str(error)
-                if isinstance(error, ShoalError)
-                else repr(error)
-            )
+            message = str(error) if isinstance(error, Refusal | ShoalError) else repr(error)
             state.update(status="failed", error=message.replace(f"{self._folder}/", ""))
         state.pop("cancelling", None)
 
