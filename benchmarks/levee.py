@@ -15,6 +15,9 @@ from shoal.ensemble.pictures import panels, save
 from shoal.physics.levee import GRAVITY
 from shoal.reference.boussinesq.basin import Basin
 
+# Designs that played no part in choosing the scheme.
+OTHERS = "8.5,1 -7.3,2 9.2,1 6.4,3 -8.8,5 3.3,4 -2.1,3 9.1,3 8.2,4 2.2,5 -8.1,1 5.5,6 7.1,1 8.6,2 -5.7,5 1.4,2"
+
 app = typer.Typer(add_completion=False)
 Folder = Annotated[Path, typer.Argument(help="With funwave_dstar.csv, gauges/ and lab/.")]
 
@@ -40,9 +43,9 @@ def speed(funwave: Path | None = None):
 
 
 @app.command()
-def pairs(funwave: Path, designs: list[str]):
+def pairs(funwave: Path, designs: Annotated[list[str] | None, typer.Argument()] = None):
     """d* less FUNWAVE-TVD's, in mm, for designs written as A,N."""
-    for a, n in (map(float, design.split(",")) for design in designs):
+    for a, n in (map(float, design.split(",")) for design in designs or OTHERS.split()):
         print(f"{a:g},{n:g}: {1e3 * (d_star(a, n).item() - run_funwave(funwave, a, n)[0]):+.2f}")
 
 

@@ -99,6 +99,24 @@ def table1(splits: int = 10, only: str = "abcdefghi", workers: Workers = None, a
 
 
 @app.command()
+def shipped():
+    """The shipped model on its held-out rows, and the roughness of the table."""
+    course = plan_recipe(HERE / "levee_scinet.yaml").course
+    rows, true = course.held_out, course.outputs["d_star"]
+    for route in ("shape", "latent"):
+        answer = shoal.load("levee/scinet", route=route).predict(course.inputs)
+        errors = np.abs(answer["d_star"].values - true)[rows]
+        print(
+            f"{route}: RMSE {np.sqrt(np.mean(errors**2)):.3g}, median {np.median(errors):.2g}, worst {errors.max():.2g}"
+        )
+    print(f"peak_at_end is right on {(answer['peak_at_end'].values == course.flags['peak_at_end'])[rows].mean():.1%}")
+    print(f"interpolation: RMSE {interpolation_error(course):.2g}")
+    # Second differences of independent noise have six times its variance.
+    bends = np.concatenate([np.diff(true[course.inputs["n"] == n], 2) for n in np.unique(course.inputs["n"])])
+    print(f"roughness {np.sqrt(np.mean(bends**2) / 6):.2g}, spread {true.std():.2g}")
+
+
+@app.command()
 def splits(workers: Workers = None, address: Address = None):
     """The shipped recipe on other random splits, on held-out intervals of a, and beyond the trained range."""
     course = plan_recipe(HERE / "levee_scinet.yaml").course
