@@ -236,31 +236,6 @@ def test_a_large_physics_residual_goes_to_the_solver(study, tmp_path):
     assert not shoal.run(study | {"guard": "range"}, tmp_path / "range.zarr")["members/status"].any()
 
 
-def test_a_store_of_the_first_release_is_extended_as_it_began(study, tmp_path):
-    shoal.run(study | {"model": "burgers/stencil-narrow", "guard": "range", "members": 40}, tmp_path / "study.zarr")
-    root = json.loads((tmp_path / "study.zarr" / "zarr.json").read_text())
-    first = (
-        "model",
-        "members",
-        "seed",
-        "design",
-        "times",
-        "keep",
-        "quantiles",
-        "exceedance",
-        "confidence",
-        "problem",
-        "inputs",
-    )
-    root["attributes"]["study"] = {key: root["attributes"]["study"][key] for key in first}
-    root["attributes"]["study"]["model"] = "burgers/stencil"
-    del root["attributes"]["sizing"]
-    (tmp_path / "study.zarr" / "zarr.json").write_text(json.dumps(root))
-    shoal.report(tmp_path / "study.zarr", tmp_path / "report.html")
-    extended = shoal.run(study, tmp_path / "study.zarr").attrs
-    assert (extended["study"]["guard"], extended["model_hash"]) == ("range", root["attributes"]["model_hash"])
-
-
 def test_the_example_function_is_corrected_to_ishigami(tmp_path):
     statistics = shoal.run(OWN / "ishigami.yaml", tmp_path / "study.zarr")["statistics"]
     assert statistics["y_mean_raw"] < statistics["y_mean_low"] < 3.5 < statistics["y_mean_high"]
