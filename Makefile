@@ -46,13 +46,15 @@ ifdef CUDA
 	$(PYTHON) -m pip install torch
 endif
 
-$(READY): environment.yml pyproject.toml
+# A conda environment has no `activate` script, so it is given one.
+$(READY): environment.yml pyproject.toml Makefile
 ifeq ($(CONDA),)
 	test -x $(PYTHON) || python3 -m venv $(VENV)
 else
 	test -x $(PYTHON) || $(CONDA) env create --yes --quiet --prefix $(VENV) --file environment.yml
 	test ! -f $(READY) -o ! -d $(VENV)/conda-meta -o ! environment.yml -nt $(READY) || \
 		$(CONDA) env update --quiet --prefix $(VENV) --file environment.yml
+	test -f $(VENV)/bin/activate || printf 'export PATH="%s/bin:$$PATH"\n' '$(VENV)' > $(VENV)/bin/activate
 endif
 	$(PYTHON) -m pip install --quiet --editable '.[dev]'
 	touch $@

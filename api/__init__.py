@@ -62,10 +62,12 @@ def run(
     this process, and a large one on an embedded Ray, or on the cluster at `address`.
     """
     from shoal.cluster.placement import hire, monitored
+    from shoal.ensemble.lifecycle import known_profiles
+    from shoal.ensemble.place import locate
     from shoal.ensemble.preparation import prepare_study
     from shoal.ensemble.run import run_study
 
-    prepared = prepare_study(study)
+    prepared = prepare_study(study, known_profiles(locate(out)))
     with monitored(progress, address, workers) as report:
         return run_study(prepared, out, partial(hire, workers=workers, device=device, address=address), report)
 
@@ -89,9 +91,11 @@ def validate(
     The store `out` keeps the reference's solves, for any further model that is validated into it.
     """
     from shoal.cluster.placement import hire, monitored
+    from shoal.ensemble.lifecycle import known_profiles
+    from shoal.ensemble.place import locate
     from shoal.ensemble.validation import prepare_validation, run_validation
 
-    validation = prepare_validation(model, against, study, members, ranks, settings or {})
+    validation = prepare_validation(model, against, study, members, ranks, settings or {}, known_profiles(locate(out)))
     with monitored(progress, address, workers) as report:
         return run_validation(validation, out, partial(hire, workers=workers, device=device, address=address), report)
 

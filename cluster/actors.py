@@ -136,12 +136,13 @@ class ActorPool(ThreadPoolExecutor):
                 raise error.cause from error
             except (RayActorError, OutOfMemoryError) as error:
                 cause = str(error).splitlines()[0]
+                advice = "give them more memory" if isinstance(error, OutOfMemoryError) else "see Ray's logs"
                 ray.kill(actor)
                 self._hire(replacing=actor)
             else:
                 self._free.put(actor)
                 return result
-        raise ShoalError(f"{_ATTEMPTS} workers died on the same task ({cause}): check their memory, then rerun")
+        raise ShoalError(f"{_ATTEMPTS} workers died on the same task ({cause}): {advice}, then rerun")
 
 
 @contextmanager

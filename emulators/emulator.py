@@ -34,6 +34,7 @@ class Emulator:
     _engines: dict[Device, Engine] = field(default_factory=dict, init=False)
 
     needs: ClassVar[Needs] = Needs(gpu=True)
+    user_code: ClassVar[tuple[()]] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_engines": {}}

@@ -21,7 +21,7 @@ from shoal.physics.schemes import Scheme
 # Format 1 is a `Card`, and format 2 a `TableCard`.
 FORMAT = 2
 CARD, WEIGHTS, RESIDUALS = "model.json", "weights.safetensors", "residuals.json"
-CHECKPOINT = "checkpoint.pt"
+CHECKPOINT, RECIPE = "checkpoint.pt", "recipe.json"
 # Present if training diverged, with the message that it ended on.
 DIVERGED = "diverged.txt"
 
@@ -124,6 +124,12 @@ def write_folder(folder: Path, card: Card | TableCard, weights: Arrays, residual
     write_atomically(folder / RESIDUALS, f"{json.dumps(dataclasses.asdict(residuals))}\n".encode())
     text = json.dumps({"format": 1 if isinstance(card, Card) else 2, **dataclasses.asdict(card)}, indent=2)
     write_atomically(folder / CARD, f"{text}\n".encode())
+
+
+def read_equation(folder: Path) -> str | None:
+    """The `rates_digest` of the user's equation that it was trained on, if its recipe has one."""
+    recipe = folder / RECIPE
+    return json.loads(recipe.read_bytes()).get("equation_rates") if recipe.is_file() else None
 
 
 def read_folder(folder: Path) -> tuple[Card | TableCard, Arrays, Residuals]:

@@ -72,11 +72,12 @@ class Findings:
         return math.sqrt((bias**2 + variance * (1 - 1 / self.pairs)).sum() / (size.sum() or math.inf))
 
 
-def run_audits(members: Store, prepared: Prepared, audit: Audit, workers: Workers, report: Report) -> Findings:
+def run_audits(
+    members: Store, store: Store, prepared: Prepared, audit: Audit, workers: Workers, report: Report
+) -> Findings:
     plan = members.plan
-    store = lifecycle.sibling(members.path, "audit", audit_plan(prepared, audit))
     lifecycle.begin_sibling(store)
-    fill_group(store, workers, report)
+    fill_group(store, workers, report, prepared.study.max_failed)
     pairs, lazy = store.open(), {}
     for name in plan.measured:
         thresholds, arrays = plan.thresholds(name), (pairs[name], pairs[f"{name}_error"])
@@ -106,7 +107,7 @@ def _near_thresholds(
         near = Plan(paired, Chosen(plan.sampler, boundary.chosen), plan.times, "quantities")
         store = lifecycle.sibling(members.path, "boundary", near)
         lifecycle.begin_sibling(store)
-        fill_group(store, workers, report)
+        fill_group(store, workers, report, prepared.study.max_failed)
         errors = {name: store.open()[f"{name}_error"].values.reshape(len(boundary.chosen), -1) for name in watched}
     flips = {}
     for name, quantity in watched.items():

@@ -9,15 +9,16 @@ from pkgutil import resolve_name
 from typing import Any, cast
 
 from shoal.emulators.emulator import Emulator
-from shoal.emulators.folder import Card, model_hash, read_folder
+from shoal.emulators.folder import Card, read_equation, read_folder
 from shoal.emulators.table.emulator import TableEmulator
-from shoal.ensemble.function import Function, Import, source_hash
+from shoal.ensemble.function import Function
 from shoal.physics.custom import CustomEquation
 from shoal.physics.errors import ShoalError, suggestion
 from shoal.physics.free import FreeProblem
 from shoal.physics.model import Model
 from shoal.physics.problem import FieldProblem, Problem
 from shoal.physics.settings import check
+from shoal.reference.function.imports import Import
 
 PROBLEMS = {
     "burgers": "shoal.physics.burgers:Burgers",
@@ -55,7 +56,8 @@ def load_problem(name: str, settings: Mapping[str, Any], base: Path = Path()) ->
     if is_import(name):
         own, constants = _split(settings, {"components", "grid", "constants"})
         own["constants"] = sorted((dict(own.get("constants", ())) | constants).items())
-        return check(CustomEquation, own | {"name": name, "function": Import(name, base.absolute())}, name)
+        function = Import(name, base.absolute())
+        return check(CustomEquation, own | {"name": name, "function": function, "source": function.source}, name)
     if name not in PROBLEMS:
         raise ShoalError(f"there is no problem '{name}': {suggestion(name, PROBLEMS)}")
     return cast(Problem, check(resolve_name(PROBLEMS[name]), settings, name))
@@ -64,16 +66,16 @@ def load_problem(name: str, settings: Mapping[str, Any], base: Path = Path()) ->
 def load_model(name: Named, settings: Mapping[str, Any], base: Path = Path()) -> Model | Function:
     """A catalogue model, a model folder under `base`, or a function. `settings` are its problem's and its own."""
     if callable(name):
-        return Function(getattr(name, "__name__", type(name).__name__), name, settings)
+        return Function(getattr(name, "__name__", type(name).__name__), base.absolute(), name, settings)
     name = str(name)
     if _is_solver(name):
         fields = {field.name for field in dataclasses.fields(_solver_class(name))}
-        own, rest = _split(settings, fields - {"problem", "source"})
+        own, rest = _split(settings, fields - {"problem"})
         return _solver(name, load_problem(name.split("/")[0], rest, base), own)
     folder = shipped().get(name, base / Path(name).expanduser())
     if not folder.is_dir():
         if is_import(name):
-            return Function(name, Import(name, base.absolute()), settings)
+            return Function(name, base.absolute(), None, settings)
         raise ShoalError(f"'{name}' is neither a model nor a model folder: {suggestion(name, names())}")
     card, weights, residuals = read_folder(folder)
     own, rest = _split(settings, set() if isinstance(card, Card) else {"route"})
@@ -83,7 +85,10 @@ def load_model(name: Named, settings: Mapping[str, Any], base: Path = Path()) ->
         trained: Problem = FreeProblem.of(name, card.inputs, dict.fromkeys(card.outputs, ()))
         problem = trained
     else:
-        trained, problem = (load_problem(str(card.problem), {**card.settings, **more}, base) for more in ({}, rest))
+        trained = load_problem(str(card.problem), card.settings, base)
+        problem = load_problem(str(card.problem), {**card.settings, **rest}, base) if rest else trained
+    if isinstance(trained, CustomEquation) and read_equation(folder) not in (None, trained.rates_digest):
+        raise ShoalError(f"{trained.name} has changed since {name} was trained on it: put it back, or train anew")
     if isinstance(card, Card):
         return Emulator(name, cast(FieldProblem, problem), cast(FieldProblem, trained), card, weights, residuals)
     return TableEmulator(name, problem, trained, card, weights, residuals, **own)
@@ -102,14 +107,6 @@ def load_reference(name: Named, settings: Mapping[str, Any], problem: Problem, b
     return dataclasses.replace(cast(Any, model), problem=problem)
 
 
-def shipped_as(fingerprint: str, problem: Problem) -> str | None:
-    """The name under which the weights that a store's fingerprint begins with are shipped now."""
-    folders = {name: folder for name, folder in shipped().items() if name.startswith(f"{problem.name}/")}
-    return next(
-        (name for name, folder in folders.items() if fingerprint.startswith(model_hash(*read_folder(folder)[:2]))), None
-    )
-
-
 def has_solver(problem: Problem) -> bool:
     return not isinstance(problem, FreeProblem)
 
@@ -120,8 +117,7 @@ def solver_for(problem: Problem, settings: Mapping[str, Any] | None = None) -> M
 
 
 def _solver(name: str, problem: Problem, settings: Mapping[str, Any]) -> Model:
-    source = {"source": source_hash(problem.function)} if isinstance(problem, CustomEquation) else {}
-    return cast(Model, check(_solver_class(name), {**settings, **source, "problem": problem}, name))
+    return cast(Model, check(_solver_class(name), {**settings, "problem": problem}, name))
 
 
 def _is_solver(name: str) -> bool:

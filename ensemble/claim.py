@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from shoal.ensemble.lease import Held, lease
 from shoal.physics.errors import ShoalError
+from shoal.physics.locks import exclusive
 
 
 @contextmanager
@@ -16,7 +17,8 @@ def claim(folder: Path) -> Iterator[None]:
     """Hold a lock that dies with this process. It lies beside the folder, where Zarr does not see it."""
     with ExitStack() as stack:
         try:
-            stack.enter_context((lease if "://" in str(folder) else _lock)(folder.with_name(f".{folder.name}.lock")))
+            lock = folder.with_name(f".{folder.name}.lock")
+            stack.enter_context(lease(lock) if "://" in str(folder) else exclusive(lock, blocking=False))
         except (Timeout, Held):
             raise ShoalError(f"another process is writing {folder}: let it finish, or choose another --out") from None
         except Exception as error:  # each file system's library has its own
@@ -30,14 +32,3 @@ def claim(folder: Path) -> Iterator[None]:
             raise ShoalError(
                 f"the disk under {folder} is full: free some space, and the same command resumes"
             ) from None
-
-
-@contextmanager
-def _lock(path: Path) -> Iterator[None]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path, blocking=False):
-        try:
-            yield
-        finally:
-            # filelock notices when the file it has just locked was unlinked, and tries again.
-            path.unlink(missing_ok=True)

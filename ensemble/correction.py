@@ -9,7 +9,7 @@ from scipy.special import chdtri, ndtri
 
 from shoal.ensemble.estimates import share_interval, student
 from shoal.ensemble.guard import Guard
-from shoal.physics.model import Device, Model, Needs, Status, Wrapper, failures, fill, rows_of
+from shoal.physics.model import Device, Model, Needs, Status, UserCode, Wrapper, failures, fill, rows_of
 from shoal.physics.problem import Arrays, Variable
 
 # No error is taken to be more than this many times the largest that has been seen.
@@ -36,6 +36,10 @@ class Paired(Wrapper):
     def needs(self) -> Needs:
         return replace(self.solver.needs, gpu=self.inner.needs.gpu)
 
+    @property
+    def user_code(self) -> tuple[UserCode, ...]:
+        return (*self.inner.user_code, *self.solver.user_code)
+
     def outputs(self, times: Sequence[float]) -> Mapping[str, Variable]:
         given = self.inner.outputs(times).items()
         own = {name: v for name, v in given if not v.is_flag and (self.fields or not v.is_field)}
@@ -52,12 +56,12 @@ class Paired(Wrapper):
         )
         open_rows = (status != Status.FAILED) & ~solved
         names = [name for name in self.outputs(times) if name in answers]
-        truth = {name: answers[name].copy() for name in (*names, "status")}
+        truth = {name: answers[name].copy() for name in (*names, "status", "reason") if name in answers}
         if open_rows.any():
             fill(truth, open_rows, self.solver.evaluate(rows_of(inputs, open_rows), times))
         outputs, sound = failures(self, times, len(status)), truth["status"] != Status.FAILED
         fill(outputs, sound, rows_of(answers | {f"{name}_error": answers[name] - truth[name] for name in names}, sound))
-        return outputs
+        return outputs | ({"reason": truth["reason"]} if "reason" in truth else {})
 
 
 def compare(answers: np.ndarray, errors: np.ndarray, thresholds: Sequence[float]) -> np.ndarray:

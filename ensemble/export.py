@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from shoal.ensemble.claim import claim
+from shoal.ensemble.store import escape_names
 from shoal.ensemble.tables import Table, write_table
 from shoal.physics.errors import ShoalError
 
@@ -40,10 +41,11 @@ def write_prediction(answer: xr.Dataset, out: Path, given: Any = None) -> None:
         draft = Path(scratch, "new")
         match out.suffix.lower():
             case ".nc":
-                answer.to_netcdf(draft, engine="h5netcdf")
+                escape_names(answer).to_netcdf(draft, engine="h5netcdf")
             case ".csv":
                 write_table(_quantities(answer, given), draft)
             case ".zarr":
+                answer = escape_names(answer)
                 plain = {name: {"compressors": None} for name in answer.data_vars}
                 answer.to_zarr(draft, consolidated=False, zarr_format=3, encoding=plain)
                 if out.exists():

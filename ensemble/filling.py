@@ -1,5 +1,7 @@
 """The run loop: a model mapped over members into a group of a store."""
 
+import heapq
+import re
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing
@@ -16,7 +18,7 @@ from shoal.physics.errors import ShoalError
 from shoal.physics.model import Device, Needs, Status
 from shoal.physics.progress import Progress, Report
 
-MOST_FAILED = 0.01
+_MOST_READ, _MOST_REASONS = 100_000, 3
 # Short shards go out several to a task, so that the driver keeps up with many workers. Each still gets many tasks.
 _TASK_SECONDS, _TASKS_EACH = 2.0, 16
 
@@ -24,25 +26,26 @@ _TASK_SECONDS, _TASKS_EACH = 2.0, 16
 Hire = Callable[[float, Needs], AbstractContextManager[Workers]]
 
 
-def fill_group(store: Store, workers: Workers, report: Report, most_failed: float = MOST_FAILED) -> None:
-    """Run the group's unfinished shards. Stop once over the share `most_failed` of its members, or all, have failed."""
-    members, pending, status = store.plan.sampler.count, store.pending(), store.status()
-    for index in pending:
-        status[index * store.shard : (index + 1) * store.shard] = Status.PENDING
-    tally = np.bincount(status[status != Status.PENDING], minlength=len(Status))
+def fill_group(store: Store, workers: Workers, report: Report, max_failed: float) -> None:
+    """Run the group's pending and failed members. Stop once over the share `max_failed`, or all, have failed."""
+    members, wanted = store.plan.sampler.count, store.unanswered()
+    tally = np.bincount(store.status()[~wanted], minlength=len(Status))
 
     def take_stock(**seconds: list[float]) -> None:
         rerouted, failed = int(tally[Status.REROUTED_TO_SOLVER]), int(tally[Status.FAILED])
         figures = {"rerouted": rerouted, "failed": failed}
         report(Progress(store.group, int(tally.sum()), members, figures, store.plan.model.name, seconds=seconds))
-        if failed > most_failed * members or (failed == members and most_failed <= 1):
+        if failed > max_failed * members or (failed == members and max_failed <= 1):
             where = "" if store.group == "members" else f" in the {store.group} runs"
             raise ShoalError(
-                f"{failed:,} of {members:,} members failed{where}, over {MOST_FAILED:.0%}, so statistics "
-                f"would mislead: narrow the inputs to what {store.plan.model.name} can answer. {_example(store)}"
+                f"{failed:,} of {members:,} members failed{where}, over the max_failed of {100 * max_failed:.3g}%, "
+                "so statistics would mislead: mend the cause, narrow the inputs or raise max_failed. The same command "
+                f"tries them again. {_example(store)}"
             )
 
     take_stock()
+    parts = enumerate(np.split(wanted, store.starts[1:]))
+    pending = [(index, None if part.all() else part) for index, part in parts if part.any()]
     kind = "launch" if store.plan.model.needs.overhead else "batch"
     together = max(
         1, int(min(_TASK_SECONDS / (store.shard * store.plan.cost), len(pending) / (_TASKS_EACH * workers.size)))
@@ -54,21 +57,30 @@ def fill_group(store: Store, workers: Workers, report: Report, most_failed: floa
             take_stock(
                 write=[shard.writing for shard in shards], **{kind: [s for shard in shards for s in shard.batches]}
             )
-    if store.pending():
+    if (store.status() == Status.PENDING).any():
         raise ShoalError(f"the workers' writes do not show in {store.path}: choose an --out that all nodes share")
 
 
+def commonest_reasons(store: Store) -> dict[str, int]:
+    """Reasons that differ only in their numbers are counted together, under the first of them."""
+    reasons, groups = store.reasons(_MOST_READ), dict[str, list[str]]()
+    for reason in reasons:
+        groups.setdefault(re.sub(r"(?<!line )(?<![\w.])-?\d[\d.]*(e[+-]?\d+)?", "", reason), []).append(reason)
+    scale = int((store.status() == Status.FAILED).sum()) / max(len(reasons), 1)
+    return {group[0]: round(scale * len(group)) for group in heapq.nlargest(_MOST_REASONS, groups.values(), key=len)}
+
+
 def _example(store: Store) -> str:
-    """The first member that failed, with the model's objection to it, or else its inputs that are single numbers."""
+    """The first member that failed, with its inputs that are single numbers, and the commonest reasons."""
     member = int(np.argmax(store.status() == Status.FAILED))
     inputs = member_inputs(store.plan.sampler, member)
     numbers = ", ".join(f"{name} = {values.item():.6g}" for name, values in inputs.items() if values.size == 1)
-    cause = store.plan.crossed.objections(inputs).get(0) or numbers
-    return f"The first is member {member}" + f": {cause}" * bool(cause)
+    reasons = "; ".join(f"{count:,} × {reason}" for reason, count in commonest_reasons(store).items())
+    return f"The first is member {member}{f' ({numbers})' if numbers else ''}. Reasons: {reasons}"
 
 
-def _run_shards(store: Store, indices: Sequence[int], device: Device) -> list[Finished]:
-    return [run_shard(store, index, device) for index in indices]
+def _run_shards(store: Store, shards: Sequence[tuple[int, np.ndarray | None]], device: Device) -> list[Finished]:
+    return [run_shard(store, index, wanted, device) for index, wanted in shards]
 
 
 def check_shared(path: Path, workers: Workers) -> None:

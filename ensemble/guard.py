@@ -9,7 +9,7 @@ from shoal.emulators.emulator import Emulator
 from shoal.ensemble.wrappers import varied
 from shoal.physics.errors import ShoalError
 from shoal.physics.free import FreeProblem
-from shoal.physics.model import Device, Model, Status, Wrapper, count_of, failures, fill, rows_of
+from shoal.physics.model import Device, Model, Status, UserCode, Wrapper, count_of, failures, fill, rows_of
 from shoal.physics.problem import Arrays, Variable
 
 
@@ -32,6 +32,10 @@ class Guard(Wrapper):
     def fingerprint(self) -> str:
         own = None if self.borrowed else self.solver
         return self.inner.fingerprint + (f", guarded by {own.fingerprint}" if own else "")
+
+    @property
+    def user_code(self) -> tuple[UserCode, ...]:
+        return (*self.inner.user_code, *(self.solver.user_code if self.solver else ()))
 
     def outputs(self, times: Sequence[float]) -> Mapping[str, Variable]:
         return (self.inner if self._covers(times) else self.solver or self.inner).outputs(times)

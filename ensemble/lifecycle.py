@@ -5,24 +5,32 @@ import json
 import math
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
 from importlib.metadata import version
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 import zarr
+from pydantic import TypeAdapter
 
 from shoal.ensemble.catalogue import has_solver
 from shoal.ensemble.place import is_remote, move, remove, zarr_store
 from shoal.ensemble.plan import Plan
 from shoal.ensemble.preparation import Prepared
-from shoal.ensemble.store import Store, shard_size, stored_status
+from shoal.ensemble.reuse import find_change
+from shoal.ensemble.store import Store, escape_names, shard_size, stored_status
 from shoal.physics.errors import ShoalError
 from shoal.physics.model import Status
+from shoal.reference.function.model import Profile
 
 FORMAT = 1
 _PACKAGES = ("shoal", "numpy", "numba", "torch", "xarray", "zarr")
+# A function of this many seconds per member is not tried again when its study is.
+_WORTH_REMEMBERING = 0.01
 
 
 def inspect(path: Path, prepared: Prepared) -> Store:
@@ -33,18 +41,30 @@ def inspect(path: Path, prepared: Prepared) -> Store:
     store = Store(path, "members", plan, held["shard_size"], held["counted_thresholds"])
     _check_continues(store, prepared.identity(), held)
     fallbacks = [(study.get("correct_with") or {}).get("hash") for study in (held["study"], prepared.description())]
-    if not has_solver(plan.model.problem) and len(set(fallbacks)) > 1 and (store.status() > Status.ANSWERED).any():
-        raise ShoalError(f"{path} has members that fell back on another 'correct_with': choose another --out")
+    if len(set(fallbacks)) > 1:
+        check_no_fallbacks(store)
+    if change := find_change(store):
+        raise ShoalError(f"{path} holds members of an earlier {plan.model.name} ({change}): choose another --out")
     return store
+
+
+def check_no_fallbacks(members: Store) -> None:
+    """For a study whose `correct_with` has changed."""
+    if not has_solver(members.plan.model.problem) and (members.status() == Status.REROUTED_TO_SOLVER).any():
+        raise ShoalError(f"{members.path} has members that fell back on another 'correct_with': choose another --out")
 
 
 def sibling(path: Path, group: str, plan: Plan) -> Store:
     """A further group of members. Nothing is written."""
-    held = _metadata(_home(path, group, plan))
-    return Store(path, group, plan, held.get("shard_size") or shard_size(plan), {})
+    held = _metadata(home := _home(path, group, plan))
+    shard = held.get("shard_size") or shard_size(plan)
+    return Store(
+        path, group, plan, shard, {}, outdated=bool(held and find_change(Store(path, home.name, plan, shard, {})))
+    )
 
 
 def is_complete(path: Path, prepared: Prepared) -> bool:
+    """Of a store that `inspect` has accepted."""
     held = attributes(path)
     return held is not None and held["complete"] and held["study"] == prepared.description()
 
@@ -55,6 +75,7 @@ def begin(store: Store, prepared: Prepared) -> None:
         "complete": False,
         "study": prepared.description(),
         "sizing": prepared.sizing,
+        "functions": {key: asdict(p) for key, p in prepared.profiles.items() if p.seconds >= _WORTH_REMEMBERING},
         "model_hash": prepared.model.fingerprint,
         "shard_size": store.shard,
         "counted_thresholds": store.counted,
@@ -66,8 +87,7 @@ def begin(store: Store, prepared: Prepared) -> None:
     if (store.path / "statistics").exists():
         remove(store.path / "outdated.partial")
         move(store.path / "statistics", store.path / "outdated.partial")
-    for leftover in list(store.path.rglob("*.partial")):
-        remove(leftover)
+    sweep(store.path)
     _reopen_last_shard(store)
     store.lay_out()
 
@@ -75,6 +95,11 @@ def begin(store: Store, prepared: Prepared) -> None:
 def begin_sibling(store: Store) -> None:
     """Runs that no longer fit the study are set aside under their hash, and brought back if it returns to them."""
     place, home = store.path / store.group, _home(store.path, store.group, store.plan)
+    if store.outdated:
+        move(
+            home, next(aside for n in count(1) if not (aside := home.with_name(f"{store.group}_outdated{n}")).exists())
+        )
+        home = _home(store.path, store.group, store.plan)
     if home != place:
         if held := _metadata(place):
             move(place, store.path / f"{store.group}_{held['hash']}")
@@ -91,14 +116,28 @@ def begin_sibling(store: Store) -> None:
 def write_group(path: Path, name: str, content: xr.Dataset) -> None:
     """The group appears whole, by a rename."""
     draft = path / f"{name}.partial"
-    content.to_zarr(zarr_store(draft), mode="w", consolidated=False, zarr_format=3)
+    escape_names(content).to_zarr(zarr_store(draft), mode="w", consolidated=False, zarr_format=3)
     remove(path / name)
     move(draft, path / name)
 
 
 def finish(path: Path, statistics: xr.Dataset) -> None:
     write_group(path, "statistics", statistics)
+    sweep(path)
     _root(path).update_attributes({"complete": True})
+
+
+def sweep(path: Path) -> None:
+    """Remove the drafts of writers that were killed."""
+    for leftover in list(path.rglob("*.partial")):
+        remove(leftover)
+
+
+def known_profiles(path: Path) -> dict[str, Profile]:
+    """Of the functions that have run into the store at `path`, if there is one."""
+    with suppress(Exception):  # what is wrong with the place is told once it is claimed
+        return TypeAdapter(dict[str, Profile]).validate_python(_metadata(path)["functions"])
+    return {}
 
 
 def attributes(path: Path) -> dict[str, Any] | None:
@@ -130,7 +169,8 @@ def check_space(work: Sequence[tuple[Store, int]]) -> None:
 def pending_siblings(store: Store) -> int:
     """The members of a sibling group that are still to be run, wherever its finished ones lie."""
     status = stored_status(store.path, _home(store.path, store.group, store.plan).name)[: store.plan.sampler.count]
-    return store.plan.sampler.count - int((status != Status.PENDING).sum())
+    answered = np.isin(status, (Status.ANSWERED, Status.REROUTED_TO_SOLVER))
+    return store.plan.sampler.count - (0 if store.outdated else int(answered.sum()))
 
 
 def _root(path: Path) -> zarr.Group:
@@ -151,7 +191,7 @@ def _home(path: Path, group: str, plan: Plan) -> Path:
 
 
 def _check_continues(store: Store, identity: dict[str, Any], held: dict[str, Any]) -> None:
-    before = {"guard": identity["guard"] and "range"} | held["study"] | {"model": held["model_hash"]}
+    before = held["study"] | {"model": held["model_hash"]}
     for key, value in identity.items():
         if before.get(key) != value:
             plain = key not in ("model", "inputs", "designs")
@@ -173,6 +213,6 @@ def _check_continues(store: Store, identity: dict[str, Any], held: dict[str, Any
 def _reopen_last_shard(store: Store) -> None:
     """A part-filled shard that is about to grow becomes pending, as its moments will be replaced."""
     held = len(stored_status(store.path, store.group))
-    if held % store.shard and held < store.plan.sampler.count:
+    if store.plan.summarised and held % store.shard and held < store.plan.sampler.count:
         status = zarr.open_array(zarr_store(store.path), path=f"{store.group}/status", mode="r+")
         status[held - held % store.shard :] = Status.PENDING

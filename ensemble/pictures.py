@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from shoal.ensemble.summary import output_names, some_times
 from shoal.physics.errors import ShoalError
+from shoal.physics.free import given_name, stored_name
 
 _MOST_ROWS = 4
 _MOST_POINTS = 200_000
@@ -32,7 +33,7 @@ def panels(rows: int, columns: int, width: float = 3.1, height: float = 2.6) -> 
 
 def literal(text: object) -> str:
     """Users' names are not matplotlib's mathematics."""
-    return str(text).replace("$", r"\$")
+    return given_name(text).replace("$", r"\$")
 
 
 def draw_map(axes: Axes, values: xr.DataArray, title: str, limits: Sequence[float] | None = None) -> None:
@@ -76,7 +77,7 @@ def draw_histograms(tree: xr.DataTree, names: Sequence[str]) -> Figure:
     for axes, name in zip(row, names, strict=True):
         values = last_values(tree, name)
         axes.hist(values[np.isfinite(values)], bins=int(np.clip(len(values) ** 0.5, 5, 80)))
-        for threshold in tree.attrs["study"]["exceedance"].get(name, ()):
+        for threshold in tree.attrs["study"]["exceedance"].get(given_name(name), ()):
             axes.axvline(threshold, color="C3", linestyle="--")
         axes.set(xlabel=literal(name), ylabel="members")
     return figure
@@ -104,7 +105,7 @@ def draw_validation(results: xr.DataTree) -> Figure:
     """The worst member's first field at a few times, and the error over time; or else the first quantity."""
     facts, member = results.attrs, int(results["relative_error_worst_member"])
     theirs, ours = (results.root[group].to_dataset() for group in ("members", facts["prediction"]))
-    name = facts["shown"]
+    name = stored_name(facts["shown"])
     if "x" in ours[name].dims:
         shown = some_times(ours, 3)
         figure, grid = panels(len(shown), 4)
@@ -124,10 +125,10 @@ def draw_validation(results: xr.DataTree) -> Figure:
         subject = f": member {member}, the worst"
     else:
         figure, ((match, errors),) = panels(1, 2, 4.6, 3.6)
-        predicted = last_values(results.root, name, facts["prediction"])
-        true, subject = last_values(results.root, name)[: len(predicted)], ""
-        match.plot(true, predicted, ".", markersize=3)
-        errors.plot(true, predicted - true, ".", markersize=3)
+        said = last_values(results.root, name, facts["prediction"])
+        truth, subject = last_values(results.root, name)[: len(said)], ""
+        match.plot(truth, said, ".", markersize=3)
+        errors.plot(truth, said - truth, ".", markersize=3)
         match.set(xlabel=literal(f"reference {name}"), ylabel=literal(f"predicted {name}"))
         errors.set(xlabel=literal(f"reference {name}"), ylabel="error")
     figure.suptitle(literal(f"{facts['model']} against {facts['against']}{subject}"))

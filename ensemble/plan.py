@@ -11,8 +11,11 @@ import numpy as np
 from shoal.ensemble.inputs import member_bytes
 from shoal.ensemble.sampling import Sampler, member_inputs
 from shoal.ensemble.wrappers import Across
-from shoal.physics.model import Device, Model, Status
+from shoal.physics.errors import ShoalError
+from shoal.physics.model import Device, Model, Status, explain_failures
 from shoal.physics.problem import Arrays, Variable, settings_of
+
+_LARGEST_MEMBER = 2**30
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,14 @@ class Plan:
         """The outputs of which only each shard's moments are stored."""
         return {name: variable for name, variable in self.outputs.items() if name not in self.kept}
 
+    def check_size(self) -> None:
+        if self.bytes > _LARGEST_MEMBER:
+            across = " and ".join(f"{axis.length:,} {axis.name}s" for axis in self.sampler.axes) or "all its outputs"
+            raise ShoalError(
+                f"one member, with {across}, takes {self.bytes / 1e9:,.1f} GB, over the limit of 1: "
+                "ask for fewer of those or fewer times, or split the study"
+            )
+
     def thresholds(self, name: str) -> tuple[float, ...]:
         return tuple(sorted(set(self.exceedance.get(name, ()))))
 
@@ -78,7 +89,7 @@ class Plan:
         outputs = self.crossed.evaluate(inputs, self.times, device)
         for name in self.measured if self.sampler.axes else ():
             outputs[name][outputs["status"] == Status.FAILED] = np.nan
-        return outputs
+        return explain_failures(self.crossed, inputs, outputs)
 
     def identity(self) -> dict[str, Any]:
         """All that a member depends on, and what is kept of it."""

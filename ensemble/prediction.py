@@ -22,7 +22,7 @@ from shoal.ensemble.tables import Table
 from shoal.ensemble.workers import Threads, cores
 from shoal.ensemble.wrappers import varied
 from shoal.physics.errors import ShoalError
-from shoal.physics.model import STATUS_FLAGS, Device, Model, Needs, Status, count_of, fill, rows_of
+from shoal.physics.model import STATUS_FLAGS, Device, Model, Needs, Status, count_of, explain_failures, fill, rows_of
 from shoal.physics.problem import Arrays, settings_of
 
 # A CPU batch stays in cache and takes a fraction of a second; a GPU needs a large one to be busy.
@@ -68,12 +68,13 @@ class Predictor:
         model, arrays, times = self.admit(inputs, times, fallback)
         outputs = evaluate(model, arrays, times, device)
         if failed := np.flatnonzero(outputs["status"] == Status.FAILED).tolist():
-            warnings.warn(f"{model.name} failed on {name_members(failed)}, left as NaN", stacklevel=2)
+            first = explain_failures(model, arrays, outputs)["reason"][failed[0]]
+            warnings.warn(f"{model.name} failed on {name_members(failed)}, left as NaN: {first}", stacklevel=2)
         return label(model, outputs, times)
 
     def admit(self, inputs: Any, times: ArrayLike | None, fallback: bool) -> tuple[Model, Arrays, tuple[float, ...]]:
         """The model that will answer, and the checked inputs and times."""
-        own = self.model.probe(self.model.columns(inputs)) if isinstance(self.model, Function) else self.model
+        own = self.model.probe_given(inputs) if isinstance(self.model, Function) else self.model
         problem, model = own.problem, varied(own)
         can_fall_back = isinstance(own, EMULATORS) and has_solver(problem)
         if fallback and can_fall_back:
@@ -96,12 +97,13 @@ def label(model: Model, outputs: Arrays, times: Sequence[float]) -> xr.Dataset:
     variables = {
         name: (("member", *v.dims), outputs[name], {"long_name": v.description}) for name, v in described.items()
     }
+    reasons = {"reason": ("member", outputs["reason"])} if "reason" in outputs else {}
     used = {dim for variable in described.values() for dim in variable.dims}
     # netCDF's attributes cannot be booleans or nested.
     settings = {k: v if type(v) in (int, float, str) else json.dumps(v) for k, v in settings_of(model.problem).items()}
     return xr.Dataset(
         variables | {"status": (("member",), outputs["status"], STATUS_FLAGS)},
-        {dim: labels for dim, labels in model.problem.coordinates(times).items() if dim in used},
+        {dim: labels for dim, labels in model.problem.coordinates(times).items() if dim in used} | reasons,
         {"shoal_model": model.name, "model_hash": model.fingerprint, **settings},
     )
 

@@ -1,32 +1,34 @@
 """A study with its models loaded and its files read, refused if anything can be seen to be wrong."""
 
-import dataclasses
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from shoal.emulators.emulator import Emulator
 from shoal.emulators.folder import Residuals
-from shoal.ensemble.catalogue import EMULATORS, has_solver, load_model, load_reference, shipped, shipped_as, solver_for
+from shoal.ensemble.catalogue import EMULATORS, has_solver, load_model, load_reference, solver_for
 from shoal.ensemble.documents import Source, read
-from shoal.ensemble.function import PROBED, Function
+from shoal.ensemble.function import Function
 from shoal.ensemble.guard import Guard, guarded
 from shoal.ensemble.inputs import check_times
 from shoal.ensemble.plan import Plan
 from shoal.ensemble.population import build_draws
 from shoal.ensemble.residuals import validated_residuals
-from shoal.ensemble.sampling import Draws, member_inputs
+from shoal.ensemble.sampling import Draws, Stream, member_inputs
 from shoal.ensemble.study import Study
 from shoal.ensemble.wrappers import varied
 from shoal.physics.errors import ShoalError, suggestion
 from shoal.physics.model import Model
 from shoal.physics.problem import Arrays
+from shoal.reference.function.model import Limits, Profile
 
 # Pairs in an audit. An error in 2% of the inputs is then either met or covered by the validation's floor.
 _AUDIT, _AUDIT_WITHOUT_FLOOR = 128, 256
-_LEAST_AUDIT = 32
+_LEAST_AUDIT, _SMALLEST_AUDIT, PILOT_PAIRS = 32, 8, 32
+# However few may fail, a batch goes on until this many of its members have crashed or hung.
+_FEWEST_LOSSES = 100
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class Audit:
 class Prepared:
     """`own` is the model that the study names, and `model` the one that answers.
 
-    `sizing` is the pilot's decision, once a study with a tolerance has one.
+    `sizing` is the pilot's decision, once a study with a tolerance has one. `profiles` are those of its functions.
     """
 
     study: Study
@@ -53,6 +55,7 @@ class Prepared:
     audit: Audit | None
     design_labels: dict[str, list[Any]]
     sizing: dict[str, Any] | None = None
+    profiles: dict[str, Profile] = field(default_factory=dict)
 
     @cached_property
     def plan(self) -> Plan:
@@ -80,57 +83,60 @@ class Prepared:
             | {"design_labels": self.design_labels or None}
         )
 
-    def continuing(self, held: Mapping[str, Any]) -> "Prepared":
-        """A store goes on with the guard and the shipped weights that began it, whatever the defaults are now."""
-        own, before = self.own, held["study"]
-        if not (isinstance(own, Emulator) and isinstance(self.model, Guard)):
-            return self
-        renewed = before["model"] == own.name and own.name in shipped() and own.fingerprint not in held["model_hash"]
-        if renewed and (name := shipped_as(held["model_hash"], own.problem)):
-            own = dataclasses.replace(cast(Emulator, load_model(name, {})), name=own.name, problem=own.problem)
-        physics = (self.study.guard or before.get("guard", "range")) != "range"
-        return dataclasses.replace(self, own=own, model=guarded(own, self.model.solver, physics))
 
-
-def prepare_study(source: Source) -> Prepared:
-    study, base = read(Study, source)
+def prepare_study(source: Source, known: Mapping[str, Profile] | None = None) -> Prepared:
+    """Functions whose profiles are `known` from an earlier run are not tried again."""
+    (study, base), profiles = read(Study, source), dict(known or {})
     loaded = load_model(study.model, study.problem, base)
     draws, labels = build_draws(study, loaded, base)
-    model = tried(loaded, draws)
+    model = tried(loaded, draws, study, profiles)
     times = check_times(model.problem, study.times)
     model.check(times)
-    audit = _audit(study, model, draws, times, base)
+    audit = _audit(study, model, draws, times, base, profiles)
     answering = varied(model)
     if isinstance(model, EMULATORS) and has_solver(model.problem):
         answering = guarded(model, solver_for(model.problem), study.guard != "range")
     elif isinstance(model, EMULATORS) or (audit and isinstance(loaded, Function)):
         answering = guarded(model, audit.solver if audit else None, physics=False)
-    prepared = Prepared(study, model, answering, draws, times, audit, labels)
+    prepared = Prepared(study, model, answering, draws, times, audit, labels, profiles=profiles)
     plan = prepared.plan
+    plan.check_size()
+    if study.timeout and not (model.user_code or (audit and audit.solver.user_code)):
+        raise ShoalError(f"timeout is for your own function, and {model.name} always ends: drop it")
     measured = list(plan.measured)
-    for section, known in (("exceedance", measured), ("tolerance", [f"{name}_mean" for name in measured])):
-        for name in getattr(study, section).keys() - known:
-            raise ShoalError(f"{section}: {model.name} has no '{name}': {suggestion(name, known)}")
+    for section, names in (("exceedance", measured), ("tolerance", [f"{name}_mean" for name in measured])):
+        for name in getattr(study, section).keys() - names:
+            raise ShoalError(f"{section}: {model.name} has no '{name}': {suggestion(name, names)}")
     if objections := plan.crossed.objections(member_inputs(draws)):
         raise ShoalError(f"member 0 cannot be solved: {objections[0]}")
     return prepared
 
 
-def tried(model: Model | Function, draws: Draws) -> Model:
-    """A function is tried on the first members, each with the first design."""
+def tried(model: Model | Function, draws: Draws, study: Study, profiles: dict[str, Profile]) -> Model:
+    """A function is tried on its first members, each with the first design, unless it is among the `profiles`."""
     if not isinstance(model, Function):
         return model
-    count = min(PROBED, draws.count if draws.design == "lhs" else PROBED)
-    inputs: Arrays = next(draws.inputs(range(count), count))
-    return model.probe({name: values[:, 0] if name in draws.designs else values for name, values in inputs.items()})
+
+    def take(members: range) -> Arrays:
+        inputs = next(draws.inputs(members, len(members)))
+        return {name: values[:, 0] if name in draws.designs else values for name, values in inputs.items()}
+
+    model.profiles = profiles
+    if study.tolerance and draws.stream == Stream.MEMBERS:
+        draws = draws.afresh(Stream.PILOT, PILOT_PAIRS)
+    losses = max(_FEWEST_LOSSES, study.max_failed * draws.count) if draws.stream == Stream.MEMBERS else math.inf
+    return model.probe(take, draws.count, Limits(study.timeout or math.inf, losses))
 
 
-def _audit(study: Study, model: Model, draws: Draws, times: tuple[float, ...], base: Path) -> Audit | None:
+def _audit(
+    study: Study, model: Model, draws: Draws, times: tuple[float, ...], base: Path, profiles: dict[str, Profile]
+) -> Audit | None:
     asked, emulator = study.correct_with, isinstance(model, EMULATORS) and has_solver(model.problem)
     if not study.corrected or not (asked or emulator):
         return None
     if asked and asked.model:
-        solver = tried(load_reference(asked.model, asked.settings, model.problem, base), draws)
+        reference = load_reference(asked.model, asked.settings, model.problem, base)
+        solver = tried(reference, draws.afresh(Stream.AUDIT, _SMALLEST_AUDIT), study, profiles)
     elif emulator:
         solver = solver_for(model.problem, asked.settings if asked else None)
     else:
@@ -138,7 +144,7 @@ def _audit(study: Study, model: Model, draws: Draws, times: tuple[float, ...], b
     check_comparable(model, solver, times)
     residuals = model.residuals if isinstance(model, EMULATORS) else Residuals()
     if asked and asked.validation:
-        residuals = validated_residuals(base / asked.validation.expanduser(), model)
+        residuals = validated_residuals(base / asked.validation.expanduser(), model, solver, times)
     usual = _AUDIT if residuals.spread else _AUDIT_WITHOUT_FLOOR
     members = usual if study.tolerance or not residuals.spread else min(usual, max(draws.count, _LEAST_AUDIT))
     return Audit(varied(solver), (asked and asked.members) or members, residuals)

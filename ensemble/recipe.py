@@ -13,6 +13,7 @@ from shoal.emulators.designs import load_design
 from shoal.ensemble.catalogue import is_import, load_problem, solver_for
 from shoal.ensemble.distributions import Uncertain
 from shoal.ensemble.documents import Document
+from shoal.physics.custom import CustomEquation
 from shoal.physics.errors import ShoalError, suggestion
 from shoal.physics.problem import FieldProblem
 from shoal.physics.rollout import SAME_TIME
@@ -151,6 +152,8 @@ def recipe_record(recipe: Recipe, course: Course) -> dict[str, Any]:
     written = recipe.model_dump(
         mode="json", exclude={"inputs": True, "covers": {"inputs"} if recipe.covers.vary else {"inputs", "vary"}}
     )
+    if isinstance(course.problem, CustomEquation):
+        written["equation_rates"] = course.problem.rates_digest
     for section, cases in ((written, course.training), (written["covers"], course.covered)):
         section["inputs"] = [d.identity() for problem, d in cases.sources if problem == course.problem]
     return written

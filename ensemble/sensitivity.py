@@ -72,6 +72,7 @@ def sensitivity_plan(members: Plan, draws: Draws, rows: int | None) -> Plan:
     plan = replace(members, sampler=Variants(draws, 1), keep="outputs")
     if not Variants(draws, 1).names:
         raise ShoalError("sensitivity needs an uncertain input: give one a distribution")
+    plan.check_size()
     affordable = 2 ** math.floor(math.log2(min(_SECONDS / plan.cost, _BYTES / plan.bytes)))
     return replace(plan, sampler=Variants(draws, rows or min(max(affordable, _FEWEST), _MOST)))
 

@@ -14,7 +14,7 @@ from shoal.ensemble.estimates import student
 from shoal.ensemble.plan import Plan
 from shoal.ensemble.population import check_hypercube
 from shoal.ensemble.prediction import batch_size
-from shoal.ensemble.preparation import Prepared
+from shoal.ensemble.preparation import PILOT_PAIRS, Prepared
 from shoal.ensemble.sampling import Stream
 from shoal.ensemble.study import MOST_MEMBERS
 from shoal.ensemble.workers import Workers, gather
@@ -22,7 +22,6 @@ from shoal.physics.errors import ShoalError
 from shoal.physics.model import Device, Status
 from shoal.physics.problem import Arrays
 
-PILOT_PAIRS = 32
 _FEWEST = 64
 _LARGEST_PILOT, _PILOT_BYTES, _PILOT_SECONDS = 4096, 5e7, 2.0
 # The pilot's variances are raised to this one-sided confidence, so that the tolerance is seldom missed.

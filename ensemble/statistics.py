@@ -10,9 +10,11 @@ from shoal.ensemble import sensitivity
 from shoal.ensemble.auditing import Findings
 from shoal.ensemble.blocks import compute_tables, over_members, over_shards
 from shoal.ensemble.estimates import Estimator
+from shoal.ensemble.filling import commonest_reasons
 from shoal.ensemble.preparation import Prepared
 from shoal.ensemble.store import Store
 from shoal.ensemble.workers import Workers
+from shoal.physics.free import stored_name
 from shoal.physics.model import Status
 from shoal.physics.problem import Arrays
 from shoal.physics.progress import Report
@@ -65,7 +67,8 @@ def compute_statistics(
         "members": count,
         "members_rerouted": int((status == Status.REROUTED_TO_SOLVER).sum()),
         "members_failed": len(status) - count,
-        "quantities": [name for name in plan.measured if not plan.outputs[name].is_field],
+        "failure_reasons": commonest_reasons(store),
+        "quantities": [stored_name(name) for name in plan.measured if not plan.outputs[name].is_field],
         "confidence": study.confidence,
         **_scope(prepared, findings),
     }
@@ -83,7 +86,7 @@ def _scope(prepared: Prepared, findings: Findings | None) -> dict[str, Any]:
         "intervals_cover": f"sampling error and {prepared.model.name}'s error, relative to {findings.solver}",
         "audit_pairs": findings.pairs,
         "boundary_pairs": findings.boundary_pairs,
-        "relative_errors": {name: findings.relative_error(name) for name in findings.tables},
+        "relative_errors": {stored_name(name): findings.relative_error(name) for name in findings.tables},
     }
 
 

@@ -1,7 +1,10 @@
 """The Zarr store of a study: its arrays, and the writing and reading of shards. See docs/store.md."""
 
+import hashlib
+import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,13 +13,15 @@ from typing import Any, cast
 import numpy as np
 import xarray as xr
 import zarr
+from zarr.errors import ContainsArrayError
 
 from shoal.ensemble.inputs import member_bytes
 from shoal.ensemble.moments import Moments
-from shoal.ensemble.place import zarr_store
+from shoal.ensemble.place import write_file, zarr_store
 from shoal.ensemble.plan import Plan
 from shoal.ensemble.prediction import LAUNCHES
-from shoal.physics.model import STATUS_FLAGS, Status
+from shoal.physics.free import given_name, stored_name
+from shoal.physics.model import STATUS_FLAGS, Status, UserCode
 from shoal.physics.problem import Arrays, Variable
 
 # Zarr holds several copies of a shard while it writes it.
@@ -28,6 +33,8 @@ _LEAST_SECONDS = 0.1
 # Field quantiles read one block of points across all members, so a shard's frames are cut into strips.
 # Zarr's time goes by the chunk, so the strips of a small shard are longer.
 _STRIP_POINTS, _CHUNK_VALUES = 256, 2**15
+# The records of files that users' functions have read lie in an array's folder, where Zarr looks for no members.
+_RECORDS = "status/files"
 
 
 def shard_size(plan: Plan) -> int:
@@ -48,6 +55,8 @@ class Store:
     shard: int
     # The thresholds that each summarised field's moments count, which a later study may use a part of.
     counted: dict[str, list[float]]
+    # Whether the members that it holds so far are those of an earlier version of a user's function.
+    outdated: bool = False
 
     @property
     def shards(self) -> int:
@@ -100,6 +109,8 @@ class Store:
                 chunks=(1, *shape),
                 dimension_names=["shard", f"{name}_moment", *variable.dims],
             )
+        if "reason" in members:
+            cast(zarr.Array, members["reason"]).resize((count,))
         _require(
             members,
             "status",
@@ -118,17 +129,59 @@ class Store:
         status[: len(stored)] = stored
         return status
 
-    def pending(self) -> list[int]:
-        return np.flatnonzero(np.minimum.reduceat(self.status(), self.starts) == Status.PENDING).tolist()
+    def unanswered(self) -> np.ndarray:
+        """Which members are to be run: those that are pending or have failed. Moments need their whole shards."""
+        status = self.status()
+        wanted = (status == Status.PENDING) | (status == Status.FAILED)
+        if self.plan.summarised:
+            return np.logical_or.reduceat(wanted, self.starts).repeat(self.shard)[: len(wanted)]
+        return wanted
 
-    def pending_members(self) -> int:
-        return sum(len(self.members(index)) for index in self.pending())
+    def read(self, index: int, names: Sequence[str]) -> Arrays:
+        members = self.members(index)
+        rows, reasons = slice(members.start, members.stop), self._reasons()
+        held = {name: np.asarray(self._arrays[f"{self.group}/{name}"][rows]) for name in names}
+        return held | ({"reason": np.asarray(reasons[rows]).astype(object)} if reasons else {})
+
+    def reasons(self, most: int) -> list[str]:
+        """Of the first members that failed."""
+        failed = np.flatnonzero(self.status() == Status.FAILED)[:most]
+        return np.asarray(reasons.oindex[failed]).tolist() if len(failed) and (reasons := self._reasons()) else []
+
+    def _reasons(self, create: bool = False) -> zarr.Array | None:
+        """The first worker that needs the array makes it. As a coordinate, it keeps out of arithmetic on the group."""
+        place: dict[str, Any] = {"store": zarr_store(self.path), "path": f"{self.group}/reason"}
+        if (self.path / self.group / "reason" / "zarr.json").exists():
+            return zarr.open_array(**place, mode="r+")
+        if not create:
+            return None
+        shape, attributes = self._arrays[f"{self.group}/status"].shape, {"coordinates": "reason"}
+        with suppress(ContainsArrayError):
+            zarr.create_array(
+                place["store"],
+                name=place["path"],
+                shape=shape,
+                dtype=str,
+                chunks=(self.shard,),
+                dimension_names=["member"],
+                attributes=dict(attributes),
+            )
+        return self._reasons()
+
+    def note_files(self, code: UserCode) -> None:
+        """Equal records, as those of most shards are, share one file."""
+        record = json.dumps({"function": code.fingerprint, "files": dict(code.files)}, sort_keys=True).encode()
+        path = self.path / self.group / _RECORDS / f"{hashlib.sha256(record).hexdigest()[:16]}.json"
+        if not path.exists():
+            write_file(path, record)
 
     def write(self, index: int, kept: Arrays, moments: dict[str, Moments], status: np.ndarray) -> None:
         members = self.members(index)
         rows = slice(members.start, members.stop)
-        for name, values in kept.items():
-            self._arrays[f"{self.group}/{name}"][rows] = values
+        for name in self.plan.kept:
+            self._arrays[f"{self.group}/{name}"][rows] = kept[name]
+        if reasons := self._reasons(create="reason" in kept):
+            reasons[rows] = kept.get("reason", "")
         for name, summary in moments.items():
             self._arrays[f"moments/{name}"][index] = summary.table
         self._arrays[f"{self.group}/status"][rows] = status
@@ -136,6 +189,7 @@ class Store:
     def open(self) -> xr.Dataset:
         """The group's members, read as they are used."""
         members = xr.open_zarr(zarr_store(self.path), group=self.group, chunks=None, consolidated=False)
+        members = members.rename({name: given_name(name) for name in members.variables if "%" in str(name)})
         return members.isel(member=slice(self.plan.sampler.count))
 
     def read_moments(self, name: str, index: int, count: int) -> Moments:
@@ -164,18 +218,38 @@ class Store:
 
     @cached_property
     def _arrays(self) -> dict[str, zarr.Array]:
-        paths = [f"{self.group}/{name}" for name in (*self.plan.kept, "status")]
-        paths += [f"moments/{name}" for name in self.plan.summarised]
+        paths = [(self.group, name) for name in (*self.plan.kept, "status")]
+        paths += [("moments", name) for name in self.plan.summarised]
         store = zarr_store(self.path)
-        arrays = {path: zarr.open_array(store, path=path, mode="r+", zarr_format=3) for path in paths}
-        # This spares comparing each chunk with the fill value.
-        return {path: array.with_config({"write_empty_chunks": True}) for path, array in arrays.items()}
+        # Writing empty chunks spares comparing each with the fill value.
+        return {
+            f"{group}/{name}": zarr.open_array(
+                store, path=f"{group}/{stored_name(name)}", mode="r+", zarr_format=3
+            ).with_config({"write_empty_chunks": True})
+            for group, name in paths
+        }
 
 
 def stored_status(path: Path, group: str) -> np.ndarray:
     if not (path / group / "status" / "zarr.json").exists():
         return np.empty(0, np.int8)
     return np.asarray(zarr.open_array(zarr_store(path), path=f"{group}/status", mode="r")[:])
+
+
+def files_read(path: Path, group: str) -> dict[str, list[tuple[str, str]]]:
+    """By each function's fingerprint, the names and hashes of the files that it has read and never written."""
+    records = [json.loads(file.read_bytes()) for file in (path / group / _RECORDS).glob("*.json")]
+    written = {name for record in records for name, digest in record["files"].items() if digest is None}
+    found: dict[str, set[tuple[str, str]]] = {}
+    for record in records:
+        found.setdefault(record["function"], set()).update(p for p in record["files"].items() if p[0] not in written)
+    return {function: sorted(read) for function, read in found.items()}
+
+
+def escape_names(content: xr.Dataset) -> xr.Dataset:
+    """With the names that Zarr and NetCDF can hold."""
+    names = {name: stored_name(str(name)) for name in (*content.variables, *content.dims)}
+    return content.rename({name: stored for name, stored in names.items() if name != stored})
 
 
 def open_store(path: Path) -> xr.DataTree:
@@ -193,6 +267,7 @@ def _chunking(shard: int, variable: Variable, shape: tuple[int, ...]) -> dict[st
 
 def _require(group: zarr.Group, name: str, shape: tuple[int, ...], **layout: Any) -> zarr.Array:
     # Floating-point fields barely compress, and plain bytes make the size of a store known beforehand.
+    name, layout["dimension_names"] = stored_name(name), list(map(stored_name, layout["dimension_names"]))
     if name not in group:
         return group.create_array(name, shape=shape, compressors=None, **layout)
     array = cast(zarr.Array, group[name])

@@ -1,13 +1,13 @@
 """A study as its user writes it."""
 
 import contextlib
-import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
+import pytimeparse2
 from pydantic import BeforeValidator, Field, PositiveFloat, TypeAdapter, model_validator
 
 from shoal.ensemble.documents import Document
@@ -21,13 +21,21 @@ _Name = Annotated[str | Callable[..., Any], BeforeValidator(lambda given: given 
 _Members = Annotated[int, Field(ge=1, le=MOST_MEMBERS)]
 
 
-def _minutes(given: Any) -> Any:
-    units = {"s": 1 / 60, "m": 1, "h": 60, "d": 1440}
-    if isinstance(given, str) and (
-        parts := re.fullmatch(r"([\d.]+) *(s|sec|second|m|min|minute|h|hour|d|day)s?", given)
-    ):
-        return float(parts[1]) * units[parts[2][0]]
-    return given
+def _duration(unit: float) -> BeforeValidator:
+    """Text such as `30 s` or `2 h`, in units of so many seconds. A bare number is in those units already."""
+
+    def read(given: Any) -> Any:
+        if not isinstance(given := _unquoted(given), str):
+            return given
+        if (seconds := pytimeparse2.parse(given)) is None:
+            raise ValueError(f"'{given}' is not a duration: write one such as 30 s, 10 min or 2 h")
+        return seconds / unit
+
+    return BeforeValidator(read)
+
+
+def _share(given: Any) -> Any:
+    return float(given.strip()[:-1]) / 100 if isinstance(given, str) and given.strip().endswith("%") else given
 
 
 def _unquoted(given: Any) -> Any:
@@ -69,7 +77,9 @@ class Study(Document):
     corrected: bool = Field(True, exclude=True)
     sensitivity: Sensitivity | None = None
     guard: Literal["physics", "range"] | None = None
-    solver_budget: Annotated[float, BeforeValidator(_minutes), Field(ge=0)] = 10.0
+    solver_budget: Annotated[float, _duration(60), Field(ge=0)] = 10.0
+    timeout: Annotated[float, _duration(1), Field(gt=0)] | None = None
+    max_failed: Annotated[float, BeforeValidator(_share), Field(ge=0, le=1)] = 0.01
 
     @model_validator(mode="before")
     @classmethod

@@ -12,6 +12,7 @@ from shoal.ensemble.lifecycle import attributes
 from shoal.ensemble.place import locate
 from shoal.ensemble.store import open_store
 from shoal.physics.errors import ShoalError, suggestion
+from shoal.physics.free import given_name, stored_name
 
 # Quantities with more cells than this, apart from designs and times, are series: they are drawn, not listed.
 _MOST_CELLS = 8
@@ -49,7 +50,7 @@ def answers(tree: xr.DataTree) -> pd.DataFrame:
         cells = {dim: size for dim, size in statistics[f"{name}_mean"].sizes.items() if dim not in ("design", "time")}
         for cell in np.ndindex(*cells.values()) if math.prod(cells.values()) <= _MOST_CELLS else ():
             columns = _columns(statistics, name).isel(dict(zip(cells, cell, strict=True)), drop=True)
-            frame = columns.expand_dims(quantity=[f"{name}{list(cell) if cell else ''}"]).to_dataframe()
+            frame = columns.expand_dims(quantity=[f"{given_name(name)}{list(cell) if cell else ''}"]).to_dataframe()
             frames.append(frame.reset_index())
     return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
 
@@ -144,7 +145,7 @@ def sobol_table(statistics: xr.Dataset) -> pd.DataFrame:
     rows, last = [], statistics.isel(time=-1, drop=True, missing_dims="ignore")
     for name in output_names(statistics, fields=False):
         for given in last["input"].values if set(last[f"{name}_mean"].dims) <= {"design"} else ():
-            row = {"quantity": name, "input": str(given)}
+            row = {"quantity": given_name(name), "input": str(given)}
             for order, label in (("first", "first-order index"), ("total", "total index")):
                 best, high = (
                     last[f"{name}_sobol_{order}{end}"].sel(input=given).mean().item() for end in ("", "_high")
@@ -154,6 +155,11 @@ def sobol_table(statistics: xr.Dataset) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def percent(share: float) -> str:
+    """To two digits, but never rounded up to the whole."""
+    return "over 99%" if 0.995 <= share < 1 else f"{float(f'{100 * share:.2g}'):,g}%"
+
+
 def remarks(tree: xr.DataTree) -> list[str]:
     """What the intervals cover, how wrong the emulator was, and what happened to members."""
     statistics, study, sizing = tree["statistics"].to_dataset(), tree.attrs["study"], tree.attrs.get("sizing")
@@ -161,12 +167,13 @@ def remarks(tree: xr.DataTree) -> list[str]:
     lines = [f"Intervals are at {100 * facts['confidence']:g}% and cover {facts['intervals_cover']}."]
     if "audit_pairs" in facts:
         errors = [
-            f"{name} by {(statistics[f'{name}_error_rms'] ** 2).mean().item() ** 0.5:.2g} RMS ({100 * relative:.2g}%), "
+            f"{given_name(name)} by {(statistics[f'{name}_error_rms'] ** 2).mean().item() ** 0.5:.2g} RMS "
+            f"({percent(relative)}), "
             f"at most {statistics[f'{name}_error_max'].max().item():.2g}"
             for name, relative in facts["relative_errors"].items()
         ]
         lines.append(f"On {facts['audit_pairs']:,} audited members of this study, it erred in {'; '.join(errors)}.")
-        if set(study["exceedance"]) & set(output_names(statistics, fields=False)):
+        if set(map(stored_name, study["exceedance"])) & set(output_names(statistics, fields=False)):
             lines.append(f"{facts['boundary_pairs']:,} more were audited near thresholds.")
         lines.append(
             f"Quantiles' intervals, and quantities' exceedances, assume that no error is over {REACH:g} times the "
@@ -175,15 +182,16 @@ def remarks(tree: xr.DataTree) -> list[str]:
     if sizing and sizing["solver_alone"]:
         lines.append(f"{study['model']} ran alone, as that met the tolerance for less than the emulator and its audit.")
     for key, asked in study.get("tolerance", {}).items():
-        reached = (statistics[f"{key}_high"] - statistics[key]).max().item()
+        reached = (statistics[f"{stored_name(key)}_high"] - statistics[stored_name(key)]).max().item()
         verdict = "within" if reached <= asked else "WIDER than"
         lines.append(f"{key} is known to ± {reached:.2g}, {verdict} the {asked:g} asked for.")
     if facts["members_rerouted"]:
         lines.append(f"The solver answered {facts['members_rerouted']:,} members that the emulator does not cover.")
     if facts["members_failed"]:
-        lines.append(f"{facts['members_failed']:,} more members failed, and are left out.")
+        lines.append(f"{facts['members_failed']:,} more members failed, and are left out. A rerun tries them again.")
+        lines += [f"  {count:,} × {reason}" for reason, count in facts.get("failure_reasons", {}).items()]
     if facts.get("peaks_at_end"):
-        lines.append(f"In {100 * facts['peaks_at_end']:.2g}% of members the level is still rising at the end time.")
+        lines.append(f"In {percent(facts['peaks_at_end'])} of members the level is still rising at the end time.")
     if "sobol_of" in facts:
         lines.append(
             f"Sobol indices are those of {facts['sobol_of']}, uncorrected, from {facts['sobol_rows']:,} further rows."

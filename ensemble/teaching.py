@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from shoal.emulators.course import Course
-from shoal.emulators.folder import CARD, DIVERGED, write_atomically
+from shoal.emulators.folder import CARD, DIVERGED, RECIPE, write_atomically
 from shoal.emulators.table.course import TableCourse
 from shoal.ensemble.claim import claim
 from shoal.ensemble.documents import Source, load, where
@@ -19,8 +19,6 @@ from shoal.physics.errors import ShoalError
 from shoal.physics.model import Needs
 from shoal.physics.progress import Progress, Report
 from shoal.physics.settings import check
-
-RECIPE = "recipe.json"
 
 _STEPS_BETWEEN_CHECKPOINTS = 2000
 
@@ -54,6 +52,8 @@ def run_recipe(
     with claim(out):
         if (out / RECIPE).is_file():
             held = json.loads((out / RECIPE).read_bytes())
+            if held.get("equation_rates") != record.get("equation_rates") and held["equation"] == record["equation"]:
+                raise ShoalError(f"{out} was not trained on {held['equation']} as it is now: choose another --out")
             for key in (key for key in held if held[key] != record.get(key)):
                 raise ShoalError(f"{out} was trained from another recipe ('{key}' differs): choose another --out")
         elif out.exists() and not (out.is_dir() and all(p.name == f"{RECIPE}.partial" for p in out.iterdir())):

@@ -28,6 +28,7 @@ from shoal.physics.errors import OutOfRange, ShoalError
 from shoal.physics.model import Device, Model, Needs, Wrapper, count_of, rows_of
 from shoal.physics.problem import Arrays, Variable
 from shoal.physics.progress import Progress, Report
+from shoal.reference.function.model import Profile
 
 # A model is run once before it is timed, unless a member takes longer than this.
 _WARM_UP_SECONDS = 0.5
@@ -53,7 +54,8 @@ class Measured(Wrapper):
     def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
         outside, count = np.zeros(count_of(inputs), np.int8), count_of(inputs)
         outside[list(self.inner.objections(inputs))] = 1
-        if device not in self.warm and self.cost(times) + self.needs.overhead < _WARM_UP_SECONDS:
+        quick = self.cost(times) + self.needs.overhead < _WARM_UP_SECONDS
+        if device not in self.warm and quick and not self.user_code:
             self.inner.evaluate(rows_of(inputs, slice(1)), times, device)
             self.warm.add(device)
         began = time.perf_counter_ns()
@@ -77,6 +79,7 @@ def prepare_validation(
     members: int | None,
     ranks: int | None,
     settings: Mapping[str, Any],
+    known: Mapping[str, Profile],
 ) -> Validation:
     """Of a study, the problem, inputs, design, seed and times are used. `settings` are the reference's own."""
     unused: dict[str, Any] = {
@@ -92,17 +95,22 @@ def prepare_validation(
     if study.designs:
         raise ShoalError("a validation cannot have designs: give the table under inputs")
     loaded = load_model(name, study.problem)
+    profiles = dict(known)
     draws, _ = build_draws(study, loaded, base)
-    model = tried(loaded, draws)
+    model = tried(loaded, draws, study, profiles)
     settings = dict(settings) | ({} if ranks is None else {"ranks": ranks})
-    reference = tried(load_reference(against, settings, model.problem, Path()), draws)
+    reference = tried(load_reference(against, settings, model.problem, Path()), draws, study, profiles)
     times, beyond = check_times(model.problem, study.times), ""
     check_comparable(model, reference, times)
     try:
         model.check(times)
     except OutOfRange as error:
         beyond = str(error).split(": ")[0]
-    return Validation(model, Prepared(study, reference, Measured(varied(reference)), draws, times, None, {}), beyond)
+    return Validation(
+        model,
+        Prepared(study, reference, Measured(varied(reference)), draws, times, None, {}, profiles=profiles),
+        beyond,
+    )
 
 
 def run_validation(validation: Validation, out: str | Path, hire: Hire, report: Report) -> xr.DataTree:
@@ -114,24 +122,25 @@ def run_validation(validation: Validation, out: str | Path, hire: Hire, report: 
             count = max(reference.draws.count, len(stored_status(path, "members")))
             reference = replace(reference, draws=replace(reference.draws, count=count))
         truth, predicted = lifecycle.inspect(path, reference), lifecycle.sibling(path, f"prediction_{name}", own)
-        work = [(truth, truth.pending_members()), (predicted, lifecycle.pending_siblings(predicted))]
+        work = [(truth, int(truth.unanswered().sum())), (predicted, lifecycle.pending_siblings(predicted))]
         lifecycle.check_space(work)
         needs = [store.plan.model.needs for store, _ in work]
         together = Needs(any(need.gpu for need in needs), max(need.cpus for need in needs))
         with hire(sum(store.plan.cost * pending for store, pending in work), together) as workers:
             check_shared(path, workers)
-            if not lifecycle.is_complete(path, reference):
+            if work[0][1] or not lifecycle.is_complete(path, reference):
                 lifecycle.begin(truth, reference)
-                fill_group(truth, workers, report, most_failed=1)
+                fill_group(truth, workers, report, max_failed=1)
                 lifecycle.finish(path, compute_statistics(truth, reference, workers, report))
             lifecycle.begin_sibling(predicted)
-            fill_group(predicted, workers, report, most_failed=np.inf)
+            fill_group(predicted, workers, report, max_failed=np.inf)
             results = compare_groups(predicted, truth, workers)
         report(
             Progress("validated", 1, 1, {"error": results["relative_error_mean"].item()}, model=validation.model.name)
         )
         results.attrs |= {"model": validation.model.name, "against": reference.model.name, "beyond": validation.beyond}
         lifecycle.write_group(path, f"validation_{name}", results.assign_attrs(prediction=predicted.group))
+        lifecycle.sweep(path)
         return open_store(path).children[f"validation_{name}"]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from shoal.emulators.table.emulator import TableEmulator
 from shoal.ensemble.sampling import Axis
 from shoal.physics.errors import ShoalError
-from shoal.physics.model import Device, Model, Wrapper, count_of, failures, fill, rows_of
+from shoal.physics.model import Device, Model, Wrapper, count_of, fail, failures, fill, rows_of
 from shoal.physics.problem import Arrays, Variable
 
 
@@ -40,9 +40,10 @@ class _Varied(Wrapper):
         for rows, settings, rest in self._groups(inputs):
             try:
                 model = self._with(settings)
-            except ShoalError:
-                continue  # an impossible setting, such as a negative viscosity, fails its members
-            fill(outputs, rows, model.evaluate(rest, times, device))
+            except ShoalError as error:  # an impossible setting, such as a negative viscosity
+                fail(outputs, rows, str(error))
+            else:
+                fill(outputs, rows, model.evaluate(rest, times, device))
         return outputs
 
     def _groups(self, inputs: Arrays) -> Iterator[tuple[np.ndarray, dict[str, float], Arrays]]:
@@ -77,8 +78,7 @@ class Across(Wrapper):
     def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
         flat = self.inner.evaluate(self.flatten(inputs), times, device)
         outputs = {name: values.reshape(-1, self.axis.length, *values.shape[1:]) for name, values in flat.items()}
-        outputs["status"] = outputs["status"].max(axis=1)
-        return outputs
+        return outputs | {name: outputs[name].max(axis=1) for name in ("status", "reason") if name in outputs}
 
     def flatten(self, inputs: Arrays) -> Arrays:
         return {

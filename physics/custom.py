@@ -1,7 +1,9 @@
 """A user's own equation on the periodic unit square."""
 
+import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -18,10 +20,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class CustomEquation:
-    """∂q/∂t = `function`(q, derivatives, **constants), for torch tensors q of shape (..., component, x, y)."""
+    """∂q/∂t = `function`(q, derivatives, **constants), for torch tensors q of shape (..., component, x, y).
+
+    `source` is the hash of the function's code.
+    """
 
     name: str = field(repr=False)
     function: Callable[..., Any] = field(repr=False)
+    source: str = field(repr=False)
     components: tuple[str, ...] = ("u",)
     grid: int = 64
     constants: tuple[tuple[str, float], ...] = ()
@@ -46,6 +52,24 @@ class CustomEquation:
             "rms": Variable(("time",), "float64", "root mean square over the grid and the components"),
             "peak": Variable(("time",), "float64", "largest size of any component"),
         }
+
+    @cached_property
+    def rates_digest(self) -> str:
+        """A hash of its rates on fixed states of many sizes. Unlike `source`, it changes only if the equation does."""
+        import torch
+
+        random, found = np.random.default_rng(0), []
+        for size in (0.01, 0.1, 0.3, 1, 3, 10, 100):
+            for low in (-1, 0):
+                state = size * random.uniform(low, 1, (1, len(self.components), self.grid, self.grid))
+                with torch.random.fork_rng(devices=[]), torch.no_grad():
+                    torch.manual_seed(0)
+                    rates = self.tendency(torch.from_numpy(state), Derivatives("central", 1 / self.grid, True)).numpy()
+                # Six digits of weighted sums, so that another machine's rounding does not show.
+                found += [
+                    f"{(np.nan_to_num(rates) * weights).sum():.5e}" for weights in (state, np.sign(rates), state**2)
+                ]
+        return hashlib.sha256(" ".join(found).encode()).hexdigest()[:16]
 
     def coordinates(self, times: Sequence[float]) -> Arrays:
         axis = np.arange(self.grid) / self.grid

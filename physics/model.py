@@ -35,6 +35,21 @@ class Needs:
     overhead: float = 0.0
 
 
+class UserCode(Protocol):
+    """Code whose answers may rest on more than its fingerprint: on files that it reads as it runs."""
+
+    fingerprint: str
+    # The hash of each file that it has read in this process, and a count that rises whenever it answers.
+    files: dict[str, str | None]
+    answered: int
+
+    def has_changed(self, name: str, digest: str) -> bool:
+        """Whether one of an earlier run's `files` now holds something else."""
+
+    def may_have_changed(self, files: Mapping[str, str], since: float) -> bool:
+        """Whether anything else that it could read has changed since that time."""
+
+
 class Model(Protocol):
     """A model is small and picklable. It builds kernels and moves weights to a device on first use."""
 
@@ -50,6 +65,10 @@ class Model(Protocol):
 
     @property
     def needs(self) -> Needs: ...
+
+    @property
+    def user_code(self) -> tuple[UserCode, ...]:
+        """The users' functions that it runs."""
 
     @property
     def method(self) -> str:
@@ -72,7 +91,7 @@ class Model(Protocol):
         """The members that lie outside the model's range, each with the reason."""
 
     def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
-        """Its outputs and a `status`, for every member, in range or not."""
+        """Its outputs and a `status`, for every member, in range or not. A `reason` may say why some have failed."""
 
 
 class Unrestricted:
@@ -83,6 +102,10 @@ class Unrestricted:
     @property
     def needs(self) -> Needs:
         return Needs()
+
+    @property
+    def user_code(self) -> tuple[UserCode, ...]:
+        return ()
 
     def outputs(self, times: Sequence[float]) -> Mapping[str, Variable]:
         return {name: v for name, v in self.problem.outputs.items() if times or "time" not in v.dims}
@@ -115,6 +138,10 @@ class Wrapper:
     @property
     def needs(self) -> Needs:
         return self.inner.needs
+
+    @property
+    def user_code(self) -> tuple[UserCode, ...]:
+        return self.inner.user_code
 
     @property
     def method(self) -> str:
@@ -159,8 +186,36 @@ def failures(model: Model, times: Sequence[float], count: int) -> Arrays:
 
 
 def fill(outputs: Arrays, rows: np.ndarray | slice, answers: Arrays) -> None:
-    for name, values in outputs.items():
-        values[rows] = answers[name]
+    """Write `answers` into those rows. A member's earlier reason stays, unless it gets another."""
+    for name in outputs.keys() - {"reason"}:
+        outputs[name][rows] = answers[name]
+    if "reason" in answers:
+        reasons = _reasons(outputs)
+        reasons[rows] = np.where(answers["reason"] == "", reasons[rows], answers["reason"])
+
+
+def fail(outputs: Arrays, rows: np.ndarray | slice, reason: str) -> None:
+    for values in outputs.values():
+        if values.dtype.kind == "f":
+            values[rows] = np.nan
+    outputs["status"][rows], _reasons(outputs)[rows] = Status.FAILED, reason
+
+
+def explain_failures(model: Model, inputs: Arrays, outputs: Arrays) -> Arrays:
+    """`outputs`, in which every failed member has a reason: its own, or else the model's objection to it."""
+    if len(failed := np.flatnonzero(outputs["status"] == Status.FAILED)):
+        reasons = _reasons(outputs)
+        if len(rows := failed[reasons[failed] == ""]):
+            objections = model.objections(rows_of(inputs, rows))
+            reasons[rows] = [objections.get(row, f"{model.name} gave no finite answer") for row in range(len(rows))]
+    return outputs
+
+
+def _reasons(outputs: Arrays) -> np.ndarray:
+    """They are made only once a member needs one, as text would slow a cheap model down."""
+    if "reason" in outputs:
+        return outputs["reason"]
+    return outputs.setdefault("reason", np.full(len(outputs["status"]), "", object))
 
 
 def answer(problem: FieldProblem, frames: np.ndarray) -> Arrays:

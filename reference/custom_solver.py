@@ -20,10 +20,9 @@ _MOST_EVALUATIONS = 200_000
 
 @dataclass(frozen=True)
 class CustomSolver(Unrestricted):
-    """`refinement` multiplies the points per side. `source` is the hash of the equation's code."""
+    """`refinement` multiplies the points per side."""
 
     problem: CustomEquation
-    source: str
     refinement: Annotated[int, Field(ge=1, le=8)] = 1
     tolerance: Annotated[float, Field(gt=0, lt=1)] = 1e-5
 
@@ -36,7 +35,8 @@ class CustomSolver(Unrestricted):
 
     @property
     def fingerprint(self) -> str:
-        return f"{self.name} {self.source}, refinement {self.refinement}, tolerance {self.tolerance:g}"
+        equation = f"{self.problem.source} {self.problem.rates_digest}"
+        return f"{self.name} {equation}, refinement {self.refinement}, tolerance {self.tolerance:g}"
 
     def cost(self, times: Sequence[float]) -> float:
         return 2e-5 * (self.problem.grid * self.refinement) ** 2 * max(times[-1], 0.1)

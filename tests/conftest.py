@@ -41,3 +41,8 @@ def recipe():
         "validation_members": 4,
         "covers": {"members": 4},
     }
+
+
+@pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

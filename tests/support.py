@@ -17,6 +17,7 @@ from shoal.emulators.devices import cuda_obstacle
 from shoal.physics.random_fields import FourierStates
 
 ROOT = Path(__file__).parent.parent
+UNIT = {"distribution": "uniform", "low": 0, "high": 1}
 TIMES = [k / 10 for k in range(1, 11)]
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(bool(cuda_obstacle()), reason="needs a GPU"))]
 # CI sets SHOAL_TEST_ALL, under which a missing program fails its tests instead of skipping them.
@@ -122,3 +123,20 @@ def interrupt_at(stage, done):
             raise Interrupt
 
     return report
+
+
+def grid(count):
+    """The whole numbers from 1 on, as an input."""
+    return {"distribution": "grid", "low": 1, "high": count, "step": 1}
+
+
+def write_module(name, text):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(f"{name}.py").write_text(text)
+
+
+def calls():
+    """The numbers that a function has logged in the working folder since the last look."""
+    logged = [float(word) for word in Path("calls.log").read_text().split()]
+    Path("calls.log").unlink()
+    return logged

@@ -2,11 +2,13 @@
 
 import re
 import shutil
+import subprocess
 
+import pytest
 from ruamel.yaml import YAML
 
 import shoal
-from support import ROOT
+from support import ENVIRONMENT, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -25,6 +27,16 @@ def test_examples_run(tmp_path, monkeypatch):
             assert shoal.train(document, f"model{index}", workers=0).model.card.error < 0.02, text
         else:
             assert shoal.run(document, f"study{index}.zarr").attrs["complete"]
+
+
+@pytest.mark.skipif(not (ROOT / ".venv").exists(), reason="needs the environment of `make setup`")
+def test_the_readmes_commands_run_in_a_new_shell(tmp_path):
+    blocks = re.findall(r"```(yaml|sh)\n(.*?)```", PAGES[0].read_text(), re.S)
+    (tmp_path / "study.yaml").write_text(next(text for language, text in blocks if language == "yaml"))
+    (tmp_path / ".venv").symlink_to(ROOT / ".venv")
+    script = "".join(text for language, text in blocks if language == "sh" and not text.startswith("make"))
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path, env=ENVIRONMENT | {"PATH": "/usr/bin:/bin"}, check=True)
+    assert {"study.zarr", "study.html", "mine"} <= {path.name for path in tmp_path.iterdir()}
 
 
 def test_links_lead_somewhere():

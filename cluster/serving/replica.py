@@ -142,6 +142,7 @@ class Replica:
 
 def _write(admitted: _Admitted, outputs: Arrays) -> Reply:
     call, model, _, times, _ = admitted
+    outputs.pop("reason", None)  # a function's error may hold the server's paths and secrets
     if call.action == "Evaluate":
         if outputs["status"][0] == Status.FAILED:
             return Reply(422, f"{model.name} failed on this input".encode())

@@ -30,7 +30,17 @@ from shoal.physics.progress import Progress
 from shoal.physics.settings import check
 
 # Under any other key, text would name a file or a module.
-_WORDS = {"distribution", "coefficients", "design", "keep", "guard", "boundary", "solver_budget"}
+_WORDS = {
+    "distribution",
+    "coefficients",
+    "design",
+    "keep",
+    "guard",
+    "boundary",
+    "solver_budget",
+    "timeout",
+    "max_failed",
+}
 _REMEMBERED = 1000
 
 

@@ -37,6 +37,7 @@ class TableEmulator:
     route: str = "shape"
 
     needs: ClassVar[Needs] = Needs()
+    user_code: ClassVar[tuple[()]] = ()
 
     def __post_init__(self) -> None:
         if self.route not in ROUTES:

@@ -19,6 +19,7 @@ from shoal.ensemble.claim import claim
 from shoal.ensemble.pictures import draw_histograms, draw_maps, single_quantities
 from shoal.ensemble.report import charts
 from shoal.physics.errors import ShoalError
+from shoal.physics.free import given_name
 
 _MOST_TIMES, _MOST_DESIGNS, _MOST_PANELS, _MAP_ROWS = 10, 25, 3, 3
 
@@ -117,7 +118,7 @@ def _errors(statistics: xr.Dataset) -> pd.DataFrame:
 
     rows = [
         {
-            "output": name,
+            "output": given_name(name),
             "relative error": f"{relative:.2g}",
             "largest error": largest(statistics[f"{name}_error_max"]),
             "largest correction of the mean": largest(statistics[f"{name}_mean"] - statistics[f"{name}_mean_raw"]),

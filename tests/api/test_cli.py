@@ -91,7 +91,7 @@ def test_a_failed_study_names_a_member_and_its_cause(command, tmp_path):
     (tmp_path / "study.yaml").write_text(json.dumps(study))
     code, _, errors = command("run study.yaml --out study.zarr")
     assert code == 1
-    assert "member 2: viscosity is -0.25" in errors
+    assert "member 2 (viscosity = -0.25). Reasons: 1 × viscosity is -0.25" in errors
 
 
 def test_explain_prints_both_stencils_and_draws(command, tmp_path):

@@ -108,7 +108,7 @@ def test_failed_members_are_left_out_and_too_many_fail_the_study(study, tmp_path
     assert_equals_numpy(lean["statistics"], "u", good, [1e6], quantiles=False)
     moments = run_with(failing_above(1.06), study | {"quantiles": []}, tmp_path / "fields.zarr")
     assert_equals_numpy(moments["statistics"], "u", good, [1e6], quantiles=False)
-    with pytest.raises(shoal.ShoalError, match="members failed, over 1%"):
+    with pytest.raises(shoal.ShoalError, match="members failed, over the max_failed of 1%"):
         run_with(failing_above(0.8), study, tmp_path / "failed.zarr")
     assert not xr.open_zarr(tmp_path / "failed.zarr", consolidated=False).attrs["complete"]
 

@@ -16,9 +16,8 @@ import shoal
 from shoal.emulators.residual_check import residuals
 from shoal.ensemble.preparation import prepare_study
 from shoal.physics.burgers import Burgers
-from support import ROOT, Interrupt, files, interrupt_at, states
+from support import ROOT, UNIT, Interrupt, files, interrupt_at, states
 
-UNIT = {"distribution": "uniform", "low": 0, "high": 1}
 OWN = ROOT / "examples" / "own"
 
 

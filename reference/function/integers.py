@@ -1,0 +1,96 @@
+"""Whole numbers that serve as indices and counts, and whose arithmetic goes over to floats where int64 would wrap."""
+
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+_GROWING = {np.add, np.subtract, np.multiply, np.power, np.square, np.matmul, np.vecdot, np.dot, np.inner, np.outer}
+_LIMIT = 2.0**63
+
+
+class WholeArray(np.ndarray):
+    """An int64 array. So are the integer arrays and numbers that are worked out from it."""
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        operation, targets = getattr(ufunc, method), options.get("out", ())
+        if (
+            ufunc in _GROWING
+            and method in ("__call__", "reduce", "accumulate", "outer")
+            and options.get("where", True) is True
+        ):
+            rest = {key: value for key, value in options.items() if key != "out"}
+            # `x *= y` takes the float result as the new x. Any other target cannot hold it, and NumPy says so.
+            if (wide := _widened(operation, operands, rest)) is not None:
+                if targets and targets[0] is not operands[0]:
+                    np.copyto(_plain(targets[0]), wide)
+                return wide
+        return guarded(operation(*_plain(operands), **_plain(options)))
+
+    def __array_function__(self, function: Callable[..., Any], types: Any, operands: Any, options: Any) -> Any:
+        if function in _GROWING and (wide := _widened(function, operands, options)) is not None:
+            return wide
+        return guarded(super().__array_function__(function, types, operands, options))
+
+    def __getitem__(self, index: Any) -> Any:
+        return guarded(super().__getitem__(index))
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(guarded, self.view(np.ndarray))
+
+    def __repr__(self) -> str:
+        return repr(self.view(np.ndarray))
+
+    def __str__(self) -> str:
+        return str(self.view(np.ndarray))
+
+
+def _scalar_method(operation: Callable[[Any, Any], Any], reflected: bool) -> Callable[[Any, Any], Any]:
+    def method(self: Any, other: Any) -> Any:
+        operands = (other, self) if reflected else (self, other)
+        wide = _widened(operation, operands, {})
+        return guarded(operation(*_plain(operands))) if wide is None else wide
+
+    return method
+
+
+class Whole(np.int64):
+    """One element of a `WholeArray`."""
+
+    def __repr__(self) -> str:
+        return repr(np.int64(int(self)))
+
+
+for _name in ("add", "sub", "mul", "pow", "floordiv"):
+    setattr(Whole, f"__{_name}__", _scalar_method(getattr(operator, _name), reflected=False))
+    setattr(Whole, f"__r{_name}__", _scalar_method(getattr(operator, _name), reflected=True))
+
+
+def guarded(value: Any) -> Any:
+    """`value`, in these classes if it is of int64, and else in NumPy's own."""
+    if type(value) is np.int64:
+        return Whole(value)
+    if type(value) in (np.ndarray, WholeArray):
+        return value.view(WholeArray if value.dtype == np.int64 else np.ndarray)
+    return value
+
+
+def _plain(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(map(_plain, value))
+    if type(value) is dict:
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, Whole):
+        return np.int64(int(value))
+    return value.view(np.ndarray) if isinstance(value, WholeArray) else value
+
+
+def _widened(operation: Callable[..., Any], operands: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """The result in floats, if the operands are all whole and it is not an int64. Otherwise None."""
+    whole = (isinstance(x, int) or (isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "ib") for x in operands)
+    if not all(whole) or options.get("dtype") is not None:
+        return None
+    with np.errstate(all="ignore"):
+        wide = operation(*(np.asarray(x, float) for x in operands), **options)
+        return wide if ((np.abs(wide) >= _LIMIT) | (wide != np.floor(wide))).any() else None

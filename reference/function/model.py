@@ -1,0 +1,145 @@
+"""A user's Python function as a `Model`: a keyword array for each input in, a dict of arrays out."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import numpy as np
+
+from shoal.physics.errors import ShoalError
+from shoal.physics.free import FreeProblem
+from shoal.physics.model import Device, Status, Unrestricted, UserCode, count_of, fail, failures, fill, rows_of
+from shoal.physics.problem import Arrays
+from shoal.reference.function.child import Answer, Call
+from shoal.reference.function.process import Lost
+from shoal.reference.function.runner import Runner
+
+# A batch that loses its process is cut into this many parts, so that a crash costs few new processes.
+_PARTS_AFTER_A_LOSS = 1024
+# Below this size, a float holds every whole number.
+EXACT_FLOATS = 2**53
+
+# A member's outputs, or the reason why it has none.
+Result = Arrays | str
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What trying a function has shown.
+
+    It is called with one member at a time unless `batched`. `floats` are inputs whose whole numbers it gets as floats.
+    `sharing` says why its calls take turns, if they do.
+    """
+
+    outputs: dict[str, tuple[int, ...]]
+    seconds: float
+    batched: bool
+    floats: tuple[str, ...]
+    sharing: str
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The seconds that one member may take, and how many members of a batch may crash or hang before it is given up."""
+
+    timeout: float = math.inf
+    losses: float = math.inf
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionModel(Unrestricted):
+    """`probed` has the results of the members on which it was tried, by `member_key`. Each is used once."""
+
+    runner: Runner
+    problem: FreeProblem
+    profile: Profile
+    limits: Limits
+    probed: dict[bytes, Result] = field(default_factory=dict)
+
+    method: ClassVar[str] = "a Python function"
+    scope: ClassVar[str] = "whatever it answers with finite numbers"
+
+    @property
+    def name(self) -> str:
+        return self.runner.name
+
+    @property
+    def fingerprint(self) -> str:
+        return self.runner.fingerprint
+
+    @property
+    def user_code(self) -> tuple[UserCode, ...]:
+        return (self.runner,)
+
+    def cost(self, times: Sequence[float]) -> float:
+        return self.profile.seconds
+
+    def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
+        count = count_of(inputs)
+        known = [self.probed.pop(member_key(inputs, row), None) for row in range(count if self.probed else 0)]
+        if not any(known):
+            return self._answer(inputs, self.profile.floats)
+        outputs = failures(self, times, count)
+        for row, result in enumerate(known):
+            if result:
+                self._record(outputs, slice(row, row + 1), result)
+        if len(rest := np.flatnonzero([not result for result in known])):
+            fill(outputs, rest, self._answer(rows_of(inputs, rest), self.profile.floats))
+        return outputs
+
+    def _answer(self, inputs: Arrays, floats: Sequence[str]) -> Arrays:
+        count, losses = count_of(inputs), 0
+        outputs, waiting = failures(self, (), count), _cut(slice(0, count), count if self.profile.batched else 1)
+        while waiting:
+            rows = waiting.pop()
+            try:
+                call = Call(as_floats(rows_of(inputs, rows), floats), exclusive=bool(self.profile.sharing))
+                answer = self.runner.call(call, self.limits.timeout)
+            except Lost as lost:
+                if rows.stop - rows.start > 1:
+                    waiting += _cut(rows, math.ceil((rows.stop - rows.start) / _PARTS_AFTER_A_LOSS))
+                    continue
+                answer, losses = Answer([(slice(0, 1), str(lost))]), losses + 1
+                if losses > self.limits.losses:
+                    raise ShoalError(
+                        f"{self.name} {lost} on over {losses - 1:,} members: mend it, or raise max_failed"
+                    ) from None
+            for part, result in answer.parts:
+                place = slice(rows.start + part.start, rows.start + part.stop)
+                if floats and needs_integers(result):
+                    fill(outputs, place, self._answer(rows_of(inputs, place), ()))
+                else:
+                    self._record(outputs, place, result)
+        return outputs
+
+    def _record(self, outputs: Arrays, rows: slice, result: Result) -> None:
+        if isinstance(result, str):
+            fail(outputs, rows, f"{self.name} {result}")
+        elif {name: values.shape[1:] for name, values in result.items()} != self.profile.outputs:
+            fail(outputs, rows, f"{self.name} changed the names or shapes of its outputs")
+        else:
+            self.runner.answered += 1
+            fill(outputs, rows, result | {"status": np.array(Status.ANSWERED)})
+            for name, values in result.items():
+                if not (finite := np.isfinite(values)).all():
+                    bad = rows.start + np.flatnonzero(~finite.reshape(len(values), -1).all(axis=1))
+                    fail(outputs, bad, f"{self.name} gave '{name}' as NaN, infinite or masked")
+
+
+def needs_integers(result: Result) -> bool:
+    """Whether it is how Python and NumPy refuse a float as an index or a count."""
+    return isinstance(result, str) and result.startswith(("raised TypeError", "raised IndexError"))
+
+
+def member_key(inputs: Arrays, row: int) -> bytes:
+    return b"".join(inputs[name][row].tobytes() for name in sorted(inputs))
+
+
+def as_floats(inputs: Arrays, names: Sequence[str]) -> Arrays:
+    return inputs | {name: inputs[name].astype(float) for name in names if np.abs(inputs[name]).max() < EXACT_FLOATS}
+
+
+def _cut(rows: slice, size: int) -> list[slice]:
+    """From the last part to the first."""
+    return [slice(start, min(start + size, rows.stop)) for start in reversed(range(rows.start, rows.stop, size))]
