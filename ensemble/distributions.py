@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, StrictInt
 
 from shoal.ensemble.documents import Document
-from shoal.ensemble.inputs import check_array, check_inputs, read_arrays, read_input
+from shoal.ensemble.inputs import check_array, check_inputs, read_arrays
 from shoal.ensemble.sampling import Listed
 from shoal.physics.errors import ShoalError, suggestion
 from shoal.physics.heat import Heat, Hills, Noise
@@ -162,10 +162,8 @@ def is_grid(spec: Any) -> bool:
 
 
 def build_input(problem: Problem, name: str, spec: Any, base: Path, where: str) -> Distribution | Listed:
-    """A distribution's keys; or a number, a list, an array or a file, with one value or one for each member."""
+    """A distribution's keys; or a number, a list or an array, with one value or one for each member."""
     variable = problem.inputs.get(name)
-    if isinstance(spec, str | Path):
-        spec = read_input(problem, name, base / Path(spec).expanduser())
     if not isinstance(spec, Mapping):
         return Listed(check_array(problem, name, spec))
     if variable and variable.is_field:

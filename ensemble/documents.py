@@ -1,9 +1,12 @@
 """Reading users' YAML files into checked objects."""
 
+import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from charset_normalizer import from_bytes
 from pydantic import BaseModel, ConfigDict, model_validator
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
@@ -48,8 +51,10 @@ def load(source: Source, what: str) -> tuple[Mapping[str, Any], Path]:
         raise ShoalError(f"{path} is not a file: give the path of a YAML {what}")
     if path.stat().st_size > _LARGEST_DOCUMENT:
         raise ShoalError(f"{path} is over 1 MB: give the path of a YAML {what}")
+    # Text that is pasted from a web page has no-break spaces, which YAML takes for letters.
+    text = re.sub(r"(?m)(?:^|(?<=[:,-]))[ \u00a0]+", lambda gap: " " * len(gap[0]), read_text(path))
     try:
-        values = YAML(typ="safe", pure=True).load(read_text(path))
+        values = YAML(typ="safe", pure=True).load(text)
     except MarkedYAMLError as error:
         raise ShoalError(f"{path}, line {error.problem_mark.line + 1}: {error.problem}; mend the YAML") from None
     except YAMLError:
@@ -61,9 +66,13 @@ def load(source: Source, what: str) -> tuple[Mapping[str, Any], Path]:
 
 def read_text(path: Path) -> str:
     """As Unicode with or without a byte-order mark, or as Windows saves it."""
-    from bs4 import UnicodeDammit
-
-    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    # The first of these encodings that fits is right. Judging the text as prose would garble a short table, so the
+    # sample that is judged is one character, and no verdict on it rules an encoding out.
+    options: dict[str, Any] = {"steps": 1, "chunk_size": 1, "threshold": math.inf, "preemptive_behaviour": False}
+    text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], **options).best()
+    if text is None:
+        raise ShoalError(f"{path} is not readable text: save it as UTF-8")
+    return str(text)
 
 
 def parse_setting(text: str) -> tuple[str, Any]:

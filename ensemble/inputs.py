@@ -2,52 +2,86 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 from numpy.typing import ArrayLike
 
-from shoal.ensemble.tables import SUFFIXES, Table, read_table
+from shoal.ensemble import array_files, tables
+from shoal.ensemble.members import line_up
+from shoal.ensemble.missing import FLOAT_FILL
+from shoal.ensemble.naming import Wanted, candidates
+from shoal.ensemble.states import find_state
+from shoal.ensemble.tables import Table, read_table
+from shoal.ensemble.variables import Named, columns_of, has_names, pick, plain
 from shoal.physics.errors import ShoalError
-from shoal.physics.problem import Arrays, Problem, Variable, settings_of
+from shoal.physics.problem import Arrays, FieldProblem, Problem, Variable, units_of
 from shoal.physics.rollout import SAME_TIME
 
 _MOST_TIMES = 10_000
-_LARGEST_MEMBER, _LARGEST_INPUT = 2**29, 2**33
+_LARGEST_MEMBER = 2**29
 
 
-def read_arrays(path: Path, problem: Problem) -> np.ndarray | xr.Dataset | Table:
+def read_arrays(path: Path, problem: Problem, only: str | None = None) -> np.ndarray | Named | Table:
+    """The problem's inputs in a file, or `only` one. Unless it is one bare array, its `note` tells what was used."""
     if not path.exists():
         raise ShoalError(f"{path} does not exist: check the path")
-    suffix = path.suffix.lower()
-    fields = any(variable.is_field for variable in problem.inputs.values())
-    if suffix in SUFFIXES and not fields:
-        return read_table(path, [*problem.inputs, *settings_of(problem)])
-    try:
-        if suffix == ".npy":
-            return np.lib.format.open_memmap(path, mode="r")
-        if suffix == ".nc":
-            return xr.open_dataset(path)
-        if suffix == ".zarr":
-            return xr.open_zarr(path, chunks=None, consolidated=False)
-    except (ValueError, OSError, EOFError) as error:
-        cause = str(error).splitlines()[0]
-        raise ShoalError(f"{path} is not a readable {suffix} file ({cause:.100}): save it again") from None
-    what, kinds = ("fields", ".npy, .nc or .zarr") if fields else ("inputs", ".csv, .xlsx, .nc, .zarr or .npy")
-    raise ShoalError(f"{path}: {what} cannot be read from '{suffix}' files: give {kinds}")
+    suffix, wanted = path.suffix.lower(), Wanted([only], units_of(problem)) if only else Wanted.by(problem)
+    fields = _fields(problem, wanted)
+    if suffix in tables.SUFFIXES and not fields:
+        return read_table(path, wanted)
+    if suffix not in array_files.SUFFIXES:
+        kinds = ", ".join(array_files.SUFFIXES if fields else tables.SUFFIXES + array_files.SUFFIXES)
+        what = "fields" if fields else "inputs"
+        raise ShoalError(f"{path}: {what} cannot be read from '{suffix}' files: give one of {kinds}")
+    given = array_files.open_arrays(path)
+    return select(problem, given, wanted, path.name) if has_names(given) else cast(np.ndarray, given)
 
 
-def read_input(problem: Problem, name: str, path: Path) -> Any:
-    """One input from a file, which may hold others too."""
-    given = read_arrays(path, problem)
+def read_input(problem: Problem, name: str, path: Path) -> tuple[Any, str]:
+    """One input from a file, which may hold others too, and the note of what was used."""
+    given = read_arrays(path, problem, name)
     if isinstance(given, np.ndarray):
-        return given
-    named: Mapping[Any, Any] = given.arrays if isinstance(given, Table) else given
-    if name not in named and not (name in problem.inputs and problem.inputs[name].is_field):
-        raise ShoalError(f"{path} holds {sorted(named)}, and lacks '{name}': add it")
-    return _pick(problem, name, named)
+        return given, ""
+    named = given.arrays if isinstance(given, Table) else given
+    if name not in named:
+        raise ShoalError(f"{path} holds {sorted(getattr(given, 'unused', ()))!r:.200}, and lacks '{name}': add it")
+    return named[name], given.note
+
+
+def _fields(problem: Problem, wanted: Wanted) -> list[str]:
+    return [name for name, variable in problem.inputs.items() if variable.is_field and name in wanted.names]
+
+
+def select(problem: Problem, given: Any, wanted: Wanted, where: str) -> Named:
+    """The wanted inputs among named arrays. A field is arranged by its labels, and the others keep theirs."""
+    states, taken = {}, list[str]()
+    for name in _fields(problem, wanted):
+        states[name], taken = find_state(cast(FieldProblem, problem), name, dict(columns_of(given)), where)
+    rest = Wanted([name for name in wanted.names if name not in states], wanted.units, wanted.optional, wanted.fixed)
+    named = pick(given, rest, where, taken)
+    # The state comes first, so that the members keep its order.
+    named.update(states | {name: named.pop(name) for name in list(named)})
+    return named
+
+
+def named_inputs(problem: Problem, given: Any) -> dict[str, Any]:
+    """Whatever a user gives as a model's inputs, as unlabelled values under the problem's names, members first.
+
+    An input that describes a member alone may come without its name.
+    """
+    if isinstance(given, Table):
+        return dict(given.arrays)
+    # A series is a row of a table if its index names inputs, and otherwise a column.
+    row = isinstance(given, pd.Series) and candidates(map(str, given.index[:10_000]), Wanted.by(problem))
+    if not (row or has_names(given)):
+        alone = [form[0] for form in problem.forms if len(form) == 1]
+        if not alone or (len(problem.forms) > 1 and member_shape([given])[-1:] == (len(problem.forms[0]),)):
+            raise ShoalError(f"the input has no names: give {' and '.join(problem.forms[0])} by name")
+        given = {alone[0]: given}
+    named = given if isinstance(given, Named) else select(problem, given, Wanted.by(problem), "the input")
+    return line_up(problem, named)
 
 
 def check_times(problem: Problem, times: ArrayLike | None) -> tuple[float, ...]:
@@ -94,22 +128,19 @@ def choose_form(problem: Problem, names: Collection[str]) -> tuple[str, ...]:
 def check_inputs(problem: Problem, given: Any) -> Arrays:
     """Each input as a contiguous (member, ...) array, with any uncertain settings that are given beside them.
 
-    An input that describes a member alone may come without its name. A single value serves all members.
+    A single value serves all members.
     """
-    if isinstance(given, Table):
-        given = given.arrays
-    elif isinstance(given, pd.DataFrame):
-        given = {str(name): column.to_numpy() for name, column in given.items()}
-    elif not isinstance(given, Mapping):
-        alone = [form[0] for form in problem.forms if len(form) == 1]
-        if not alone or (len(problem.forms) > 1 and np.shape(given)[-1:] == (len(problem.forms[0]),)):
-            raise ShoalError(f"the input has no names: give {' and '.join(problem.forms[0])} by name")
-        given = {alone[0]: given}
-    for name in given.keys() & settings_of(problem).keys() - {*problem.uncertain, *problem.inputs}:
+    named = named_inputs(problem, given)
+    for name in named.keys() & Wanted.by(problem).fixed:
         raise ShoalError(f"'{name}' cannot differ between members: give it as a setting")
-    picked = {name: _pick(problem, name, given) for name in choose_form(problem, given)}
-    picked |= {name: given[name] for name in problem.uncertain if name in given}
-    arrays = {name: check_array(problem, name, values) for name, values in picked.items()}
+    form = choose_form(problem, named)
+    for name in (name for name in form if name not in named):
+        held = sorted(
+            given.cells if isinstance(given, Table) else {*dict(columns_of(given)), *getattr(given, "unused", ())}
+        )
+        raise ShoalError(f"the input holds {held!r:.200}, and lacks '{name}': add it")
+    names = [*form, *(name for name in problem.uncertain if name in named)]
+    arrays = {name: check_array(problem, name, named[name]) for name in names}
     counts = {name: len(values) for name, values in arrays.items()}
     count = max(counts.values())
     if set(counts.values()) - {1, count}:
@@ -117,56 +148,40 @@ def check_inputs(problem: Problem, given: Any) -> Arrays:
     return {name: values if len(values) == count else values.repeat(count, 0) for name, values in arrays.items()}
 
 
-def _pick(problem: Problem, name: str, given: Mapping[str, Any]) -> Any:
-    """The input called `name`, or the fields that are its components."""
-    if name in given:
-        return given[name]
-    if not problem.inputs[name].is_field:
-        raise ShoalError(f"the input holds {sorted(given)}, and lacks '{name}': add it")
-    fields = [key for key, variable in problem.outputs.items() if variable.is_field]
-    if all(field in given for field in fields):
-        parts = [given[field] for field in fields]
-        if all(isinstance(part, xr.DataArray) for part in parts):
-            return xr.concat(parts, "component")
-        if len({np.shape(part) for part in parts}) == 1 and np.ndim(parts[0]) >= 2:
-            return np.stack(parts, axis=-3)
-    if len(given) == 1 and not given.keys() & set(fields):
-        return next(iter(given.values()))
-    raise ShoalError(f"the input holds {sorted(given)}: give '{name}', or {' and '.join(fields)} of one shape")
-
-
 def check_array(problem: Problem, name: str, given: Any) -> np.ndarray:
-    """One input or uncertain setting. Single numbers that are integers stay so."""
+    """One input or uncertain setting, without labels. Single numbers that are integers stay so."""
     variable, coordinates = problem.inputs.get(name, Variable((), "float64", name)), problem.coordinates(())
-    if getattr(given, "nbytes", 0) > _LARGEST_INPUT:
-        raise ShoalError(f"'{name}' takes {given.nbytes / 1e9:,.0f} GB, over the limit of 8: split it")
-    if isinstance(given, xr.DataArray) and {"x", "y"} <= set(given.dims):
-        given = given.sortby([dim for dim in ("x", "y") if dim in given.coords])
-        given = given.transpose(..., *variable.dims, missing_dims="ignore")
-    try:
-        array = np.asarray(given)
-    except ValueError:
-        raise ShoalError(f"'{name}' is ragged: give every member the same shape") from None
+    array = plain(name, given)
     if array.dtype.kind not in "fiu":
         raise ShoalError(f"'{name}' holds {array.dtype} values: give real numbers")
     free = zip(reversed(variable.dims), (*reversed(array.shape), 1), strict=False)
     shape = variable.shape({dim: np.arange(max(length, 1)) for dim, length in free} | coordinates)
+    if variable.is_field and shape[0] == 1 and array.ndim in (2, 3) and array.shape[-2:] == shape[1:]:
+        array = array.reshape(-1, *shape)  # a scalar field needs no axis for its one component
     if array.shape == shape:
         array = array[np.newaxis]
     if array.shape[1:] != shape or not len(array):
         layout = f"({', '.join(['member', *variable.dims])}) = ({', '.join(['N', *map(str, shape)])})"
-        other_grid = array.ndim > 2 and array.shape[-2] == array.shape[-1] != shape[-1]
+        other_grid = variable.is_field and array.ndim > 1 and array.shape[-2] == array.shape[-1] != shape[-1]
         fix = f", or set grid={array.shape[-1]}" if other_grid else ""
         raise ShoalError(f"'{name}' has shape {array.shape}: give {layout}{fix}")
     with np.errstate(over="ignore"):
         array = np.require(
             array, np.int64 if array.dtype.kind != "f" and not shape else variable.dtype, ["C", "W", "E"]
         )
-    bad = np.flatnonzero(~np.isfinite(array).reshape(len(array), -1).all(axis=1))
-    if len(bad) or np.ma.is_masked(given):
-        where = f" in {name_members(bad.tolist())}" if len(bad) else ""
-        raise ShoalError(f"'{name}' holds NaN, infinite or masked values{where}: give finite values everywhere")
+    check_values(name, array)
     return array
+
+
+def check_values(name: str, array: np.ndarray) -> None:
+    """Refuse members that are not finite, or that hold NetCDF's fill, which survives being copied to other formats."""
+    if not array.size or (np.isfinite(array.min()) and array.max() < 0.99 * FLOAT_FILL):
+        return
+    wrong = ~np.isfinite(array) | np.isclose(array, FLOAT_FILL, rtol=1e-4)
+    if bad := np.flatnonzero(wrong.reshape(len(array), -1).any(axis=1)).tolist():
+        raise ShoalError(
+            f"'{name}' holds NaN, infinite, masked or fill values in {name_members(bad)}: give finite values everywhere"
+        )
 
 
 def name_members(indices: Sequence[int], word: str = "member") -> str:

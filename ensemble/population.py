@@ -6,33 +6,46 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 
 from shoal.ensemble.distributions import build_input, is_grid
 from shoal.ensemble.function import Function
-from shoal.ensemble.inputs import check_array, choose_form, member_shape, read_arrays, read_input
+from shoal.ensemble.inputs import check_array, choose_form, member_shape, read_arrays, read_input, select
+from shoal.ensemble.members import line_up
+from shoal.ensemble.naming import Wanted
 from shoal.ensemble.sampling import Draws, Listed
 from shoal.ensemble.study import MOST_MEMBERS, Study
 from shoal.ensemble.tables import Table
+from shoal.ensemble.variables import columns_of, labelled, pick
 from shoal.physics.errors import ShoalError, suggestion
 from shoal.physics.model import Model
-from shoal.physics.problem import Arrays, Distribution, Problem, settings_of
+from shoal.physics.problem import Arrays, Distribution, Problem, setting_names, units_of
+from shoal.physics.progress import Report, note, silent
 
 _MOST_DESIGNS = 10_000
 # Each worker holds all of a Latin hypercube.
 _LARGEST_HYPERCUBE = 30_000_000
 
 
-def build_draws(study: Study, model: Model | Function, base: Path) -> tuple[Draws, dict[str, list[Any]]]:
-    """The members, and every column of the table of designs."""
+def build_draws(
+    study: Study, model: Model | Function, base: Path, report: Report = silent
+) -> tuple[Draws, dict[str, list[Any]]]:
+    """The members, and every column of the table of designs. `report` is told which columns of a file were used."""
     problem = model.problem
-    specs = _columns(study.inputs, problem, base)[0]
-    columns, labels = _columns(study.designs or {}, problem, base)
+    specs = _columns(study.inputs, problem, base, "inputs", report)[0]
+    columns, labels = _columns({} if study.designs is None else study.designs, problem, base, "designs", report)
+    offsets = {f"{name}_offset": spec for name, spec in study.offsets.items()}
+    offsets = {name: _resolve(problem, name, spec, base, report) for name, spec in offsets.items()}
+    # Offsets belong to members, so their labels are matched with those of the inputs.
+    lined = line_up(problem, specs | offsets)
+    specs, columns = {name: lined[name] for name in specs}, line_up(problem, columns)
     if isinstance(model, Function):
-        problem = model.bound({name: _shape(name, spec, problem, base) for name, spec in (specs | columns).items()})
+        problem = model.bound({name: member_shape(spec) for name, spec in (specs | columns).items()})
     _check_names(study, problem, specs, columns)
     built = {name: build_input(problem, name, spec, base, f"inputs.{name}") for name, spec in specs.items()}
-    for name, spec in study.offsets.items():
-        built[f"{name}_offset"] = build_input(problem, f"{name}_offset", spec, base, f"offsets.{name}")
+    for name in offsets:
+        built[name] = build_input(problem, name, lined[name], base, f"offsets.{name.removesuffix('_offset')}")
     form, defaults = choose_form(problem, [*specs, *columns]), problem.default_inputs()
     # Beside a table, a default would hide a misspelt column.
     tabled = isinstance(study.inputs, Path) or columns.keys() & set(form)
@@ -55,7 +68,7 @@ def _check_names(study: Study, problem: Problem, specs: Collection[str], columns
     known = [*problem.inputs, *problem.uncertain]
     for section, given in (("inputs", specs), ("designs", columns)):
         for name in (name for name in given if name not in known):
-            fix = "put it under problem" if name in settings_of(problem) else suggestion(name, known)
+            fix = "put it under problem" if name in setting_names(problem) else suggestion(name, known)
             raise ShoalError(f"{section}: {problem.name} has no '{name}' that can differ between members: {fix}")
     for name in study.offsets.keys() - columns:
         raise ShoalError(f"offsets: the table of designs has no '{name}': add that column, or put it under inputs")
@@ -69,31 +82,75 @@ def check_hypercube(draws: Draws) -> None:
         raise ShoalError(f"a Latin hypercube of these inputs holds at most {most:,} members: use 'design: sobol'")
 
 
-def _shape(name: str, spec: Any, problem: Problem, base: Path) -> tuple[int, ...]:
-    return member_shape(
-        read_input(problem, name, base / Path(spec).expanduser()) if isinstance(spec, str | Path) else spec
-    )
+def _resolve(problem: Problem, name: str, spec: Any, base: Path, report: Report) -> Any:
+    """What a key of `inputs` stands for: a distribution's keys, or values, which may be in a file or have labels."""
+    if isinstance(spec, str | Path):
+        values, told = read_input(problem, name, base / Path(spec).expanduser())
+        if told:
+            report(note(told))
+        return values
+    field = name in problem.inputs and problem.inputs[name].is_field
+    if isinstance(spec, Mapping) and not (field and isinstance(spec, xr.Dataset)):
+        return spec
+    given = spec if isinstance(spec, xr.Dataset) else {name: spec}
+    return select(problem, given, Wanted([name], units_of(problem)), name)[name]
 
 
 def _columns(
-    given: Mapping[str, Any] | Path, problem: Problem, base: Path
+    given: Any, problem: Problem, base: Path, section: str, report: Report
 ) -> tuple[dict[str, Any], dict[str, list[Any]]]:
-    """The inputs in a mapping or a file, and the columns that label its rows."""
+    """The inputs in a mapping, a file, a data frame or a dataset, and the columns that label its rows."""
+    if isinstance(given, dict):
+        return _keyed(given, problem, base, section, report)
+    wanted = Wanted.by(problem)
     if isinstance(given, Path):
         read = read_arrays(base / given.expanduser(), problem)
-        if isinstance(read, Table):
-            return dict(read.arrays), {str(name): column.tolist() for name, column in read.cells.items()}
-        named = {
-            name: read[name]
-            for name in (*problem.inputs, *problem.uncertain)
-            if isinstance(read, Mapping) and name in read
-        }
-        given = named or {problem.forms[-1][0]: given}
-    labels = {name: np.asarray(v).tolist() for name, v in given.items() if len(member_shape([v])) == 1}
-    words = {
-        name for name, values in labels.items() if name not in problem.inputs and values and isinstance(values[0], str)
-    }
-    return {name: values for name, values in given.items() if name not in words}, labels
+    elif isinstance(given, pd.DataFrame):
+        read = pick(given, wanted, section)
+    else:
+        read = select(problem, given, wanted, section)
+    if isinstance(read, np.ndarray):
+        return {problem.forms[-1][0]: read}, _labels({problem.forms[-1][0]: read})
+    if not (read.arrays if isinstance(read, Table) else read):
+        raise ShoalError(
+            f"{section}: {read.note.partition(':')[0]} names none of {', '.join(problem.inputs)}: add them"
+        )
+    report(note(read.note))
+    if isinstance(read, Table):
+        return dict(read.arrays), {str(name): column.tolist() for name, column in read.cells.items()}
+    if section != "designs":
+        return dict(read), {}
+    return dict(read), _labels(dict(columns_of(given)) if isinstance(given, pd.DataFrame) else line_up(problem, read))
+
+
+def _keyed(
+    given: dict[str, Any], problem: Problem, base: Path, section: str, report: Report
+) -> tuple[dict[str, Any], dict[str, list[Any]]]:
+    """Here every key must be an input, but for lists of words, which are labels."""
+    lists = {name: v for name, v in given.items() if not isinstance(v, Mapping | str | Path)}
+    words = [
+        name
+        for name, v in lists.items()
+        if len(member_shape([v])) == 1 and isinstance(next(iter(np.asarray(v)), 0), str)
+    ]
+    wanted = Wanted.by(problem)
+    fields = [name for name, variable in problem.inputs.items() if variable.is_field]
+    named = pick(lists, dataclasses.replace(wanted, names=[n for n in wanted.names if n not in fields]), section)
+    rest = {name: v for name, v in given.items() if name not in words and (name not in lists or name in named.unused)}
+    for name in named.keys() & rest.keys():
+        raise ShoalError(f"{section} has '{name}' twice: keep one")
+    values = {name: _resolve(problem, name, spec, base, report) for name, spec in rest.items()} | named
+    values = {name: values[name] for name in (*given, *values) if name in values}
+    if section != "designs":
+        return values, {}
+    lined = line_up(problem, values | {n: labelled(n, given[n]) for n in words})
+    return {name: lined[name] for name in values}, _labels({n: lined[n] for n in (*given, *lined) if n in lined})
+
+
+def _labels(columns: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """The columns that hold one value in each row, as JSON values."""
+    single = {name: np.asarray(values) for name, values in columns.items() if len(member_shape([values])) == 1}
+    return {name: (v if v.dtype.kind in "fiub" else v.astype(str)).tolist() for name, v in single.items()}
 
 
 def _designs(problem: Problem, columns: Mapping[str, Any], labels: Mapping[str, list[Any]]) -> Arrays:

@@ -5,22 +5,28 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
-from pydantic import Field, PositiveFloat, PositiveInt
+import pandas as pd
+import xarray as xr
+from pydantic import Field, InstanceOf, PositiveFloat, PositiveInt
 
 from shoal.emulators.table.course import TableCourse, random_split
 from shoal.emulators.table.features import SciNetDesign
+from shoal.ensemble import array_files
 from shoal.ensemble.catalogue import load_problem
 from shoal.ensemble.documents import Document
-from shoal.ensemble.inputs import check_inputs, choose_form
+from shoal.ensemble.inputs import check_inputs, check_values, choose_form
+from shoal.ensemble.members import line_up
+from shoal.ensemble.naming import Wanted
 from shoal.ensemble.place import is_remote
 from shoal.ensemble.sampling import digest
 from shoal.ensemble.summary import open_study
 from shoal.ensemble.tables import read_table
+from shoal.ensemble.variables import Named, has_names, pick, plain
 from shoal.physics.errors import ShoalError, suggestion
 from shoal.physics.free import RESERVED, FreeProblem
-from shoal.physics.model import Status
-from shoal.physics.problem import Arrays, Problem, settings_of
+from shoal.physics.model import Status, count_of
+from shoal.physics.problem import Arrays, Problem, settings_of, units_of
+from shoal.physics.progress import Report, note, silent
 from shoal.physics.settings import check
 
 LEVEE_TABLE = Path(str(files("shoal.ensemble") / "data" / "levee.csv"))
@@ -31,7 +37,7 @@ _FEWEST_ROWS, _MOST_ROWS = 12, 2_000_000
 class TableRecipe(Document):
     equation: Literal["levee"] | None = None
     problem: dict[str, Any] = Field(default_factory=dict)
-    data: str | Path | None = None
+    data: InstanceOf[pd.DataFrame] | InstanceOf[xr.Dataset] | str | Path | None = None
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     network: dict[str, Any]
@@ -43,29 +49,37 @@ class TableRecipe(Document):
     seed: int = Field(0, ge=0)
 
 
-def plan_table_course(recipe: TableRecipe, base: Path) -> TableCourse:
+def plan_table_course(recipe: TableRecipe, base: Path, report: Report = silent) -> TableCourse:
     design, equation = check(SciNetDesign, recipe.network, "network scinet"), recipe.equation
-    if not (equation or (recipe.data and recipe.inputs and recipe.outputs)):
+    if not (equation or (recipe.data is not None and recipe.inputs and recipe.outputs)):
         raise ShoalError(
             "a scinet needs 'equation: levee', or else 'data' with the names of its 'inputs' and 'outputs'"
         )
-    if recipe.problem and not (equation and recipe.data):
+    if recipe.problem and not (equation and recipe.data is not None):
         raise ShoalError("'problem' tells how the levee runs in 'data' were made: give both 'equation' and 'data'")
     problem = load_problem(equation, recipe.problem) if equation else None
     outputs = recipe.outputs or ("d_star",)
     wanted = recipe.inputs or ((*problem.inputs, *problem.uncertain) if problem else ())
-    columns, settings = _read(recipe.data, base, [*wanted, *outputs, *["peak_at_end"] * bool(problem)])
+    if problem:
+        optional = [name for name in problem.uncertain if name in wanted]
+        sought = Wanted([*wanted, *outputs, "peak_at_end"], units_of(problem), optional)
+    else:
+        sought = Wanted([*wanted, *outputs])
+    columns, settings = _read(recipe.data, base, sought, problem, report)
     if problem and settings is not None:
         problem = load_problem(problem.name, {**settings, **recipe.problem})
     for name in (name for name in (*recipe.inputs, *outputs) if name not in columns):
-        raise ShoalError(f"{recipe.data} has no column '{name}': add it, or mend the recipe")
-    for name in (
-        name for name in outputs if columns[name].ndim > 1 or name in wanted or not np.isfinite(columns[name]).all()
-    ):
-        raise ShoalError(f"the output '{name}' must be one finite number in each row, and no input: choose another")
+        data = recipe.data if isinstance(recipe.data, str | Path) else "the data"
+        raise ShoalError(f"{data} has no column '{name}': add it, or mend the recipe")
+    for name in outputs:
+        if columns[name].ndim != 1 or name in wanted or columns[name].dtype.kind not in "fiub":
+            raise ShoalError(f"the output '{name}' must be one finite number in each row, and no input: choose another")
+        check_values(name, columns[name])
     given = {name: columns[name] for name in wanted if name in columns}
     problem = _levee(problem, given, outputs) if problem else _free(given, outputs)
     inputs, rows = check_inputs(problem, given), len(columns[outputs[0]])
+    if {len(columns[name]) for name in outputs} != {count_of(inputs)}:
+        raise ShoalError("the inputs and the outputs differ in their numbers of rows: give each the same")
     count = recipe.held_out or rows // 6
     if not _FEWEST_ROWS <= rows <= _MOST_ROWS:
         raise ShoalError(f"the table has {rows:,} rows: give {_FEWEST_ROWS} to {_MOST_ROWS:,}")
@@ -81,21 +95,43 @@ def plan_table_course(recipe: TableRecipe, base: Path) -> TableCourse:
 def table_record(recipe: TableRecipe, course: TableCourse) -> dict[str, Any]:
     """The recipe as JSON values, with the table replaced by its hashes."""
     data = {name: digest(values) for name, values in (course.inputs | course.outputs | course.flags).items()}
-    return recipe.model_dump(mode="json") | {"data": data, "problem": settings_of(course.problem)}
+    known: dict[str, Any] = {"data": data, "problem": settings_of(course.problem)}
+    return recipe.model_copy(update={"data": None, "problem": {}}).model_dump(mode="json") | known
 
 
-def _read(data: str | Path | None, base: Path, wanted: list[str]) -> tuple[Arrays, Mapping[str, Any] | None]:
+def _read(
+    data: Any, base: Path, wanted: Wanted, problem: Problem | None, report: Report
+) -> tuple[Arrays, Mapping[str, Any] | None]:
     """The wanted columns that are there, and for a study's store the settings of its problem."""
+    if isinstance(data, pd.DataFrame | xr.Dataset):
+        return _rows(pick(data, wanted, "data"), problem, report), None
     path = LEVEE_TABLE if data is None else base / Path(data).expanduser()
-    remote = is_remote(str(data))
-    if not (remote or path.is_dir()):
-        return read_table(path, wanted).arrays, None
-    tree = open_study(str(data) if remote else path)
+    if is_remote(str(data)):
+        return _members(open_study(str(data)), data, wanted, report)
+    if path.is_dir() and (path.suffix.lower() != ".zarr" or (path / "members").is_dir()):
+        return _members(open_study(path), data, wanted, report)
+    if path.exists() and path.suffix.lower() in array_files.SUFFIXES:
+        if not has_names(arrays := array_files.open_arrays(path)):
+            raise ShoalError(f"{path} holds one array without a name: give a table, or named arrays")
+        return _rows(pick(arrays, wanted, path.name), problem, report), None
+    table = read_table(path, wanted)
+    report(note(table.note))
+    return table.arrays, None
+
+
+def _rows(named: Named, problem: Problem | None, report: Report) -> Arrays:
+    report(note(named.note))
+    return {name: plain(name, values) for name, values in line_up(problem, named).items()}
+
+
+def _members(tree: xr.DataTree, data: Any, wanted: Wanted, report: Report) -> tuple[Arrays, Mapping[str, Any]]:
     members = tree["members"].to_dataset()
     if "design" in members.dims:
         raise ShoalError(f"{data} crosses members with designs: train on a study without them")
     sound = members["status"].values != Status.FAILED
-    return {name: members[name].values[sound] for name in wanted if name in members}, tree.attrs["study"]["problem"]
+    columns = {name: members[name].values[sound] for name in wanted.names if name in members}
+    report(note(f"{data}: used {', '.join(columns)}"))
+    return columns, tree.attrs["study"]["problem"]
 
 
 def _levee(problem: Problem, given: Arrays, outputs: tuple[str, ...]) -> Problem:

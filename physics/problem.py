@@ -1,5 +1,7 @@
 """What studies and models need to know of an equation."""
 
+import hashlib
+import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
@@ -119,11 +121,35 @@ class FieldProblem(Problem, Protocol):
         """All outputs of (member, time, component, x, y) states. Any NaN or infinity shows in a quantity."""
 
 
+def setting_names(problem: Problem) -> list[str]:
+    return [field.name for field in fields(problem) if field.repr]
+
+
 def settings_of(problem: Problem) -> dict[str, Any]:
-    """As JSON values, so that they equal what a store or a card gives back."""
-    return dict(
-        to_jsonable_python({field.name: getattr(problem, field.name) for field in fields(problem) if field.repr})
-    )
+    """As JSON values, so that they equal what a store or a card gives back. Any other value is known by its hash."""
+    settings = {name: getattr(problem, name) for name in setting_names(problem)}
+    return dict(to_jsonable_python(settings, bytes_mode="hex", fallback=_stand_in))
+
+
+def _stand_in(value: Any) -> Any:
+    import cloudpickle
+
+    if isinstance(value, np.generic) and value.dtype.kind in "biuf":
+        return value.item()
+    if type(value) in (np.ndarray, np.memmap) and not value.dtype.hasobject:
+        content = hashlib.sha256(value.tobytes()).hexdigest()
+        return {"array": str(value.dtype), "shape": value.shape, "sha256": content}
+    try:
+        return {"object": type(value).__name__, "sha256": hashlib.sha256(cloudpickle.dumps(value)).hexdigest()}
+    except (TypeError, ValueError, pickle.PicklingError) as error:
+        raise ShoalError(
+            f"problem: a {type(value).__name__} cannot be sent to workers ({error!s:.100}): make it inside the function"
+        ) from None
+
+
+def units_of(problem: Problem) -> Mapping[str, str]:
+    """The units of a problem's inputs, settings and outputs, as `m`, `s` or `1`. One without dimensions has none."""
+    return getattr(problem, "units", {})
 
 
 def check_positive(name: str, value: float) -> None:

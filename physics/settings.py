@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from shoal.physics.errors import ShoalError, suggestion
@@ -20,6 +21,7 @@ def check(kind: type[Checked], values: Mapping[str, Any], where: str) -> Checked
         known = [field.name for field in dataclasses.fields(kind)]
         for key in values.keys() - known:
             raise ShoalError(f"{where}: unknown setting '{key}': {suggestion(str(key), known)}")
+        values = {key: v.tolist() if isinstance(v, np.ndarray | np.generic) else v for key, v in values.items()}
     try:
         return _adapter(kind).validate_python(dict(values))
     except ValidationError as error:
@@ -29,5 +31,5 @@ def check(kind: type[Checked], values: Mapping[str, Any], where: str) -> Checked
             raise ShoalError(f"{where}: '{place}' is missing: add it") from None
         cause = first["msg"].removeprefix("Value error, ")
         if first["type"] not in ("value_error", "union_tag_invalid", "union_tag_not_found"):
-            cause = f"{cause[0].lower()}{cause[1:]}, not {first['input']!r:.60}"
+            cause = f"{cause[0].lower()}{cause[1:]}, not {' '.join(repr(first['input']).split()):.60}"
         raise ShoalError(": ".join(part for part in (where, place, cause) if part)) from None

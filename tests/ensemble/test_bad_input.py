@@ -56,6 +56,7 @@ def test_a_bad_study_gets_one_line_before_any_worker_starts(study, change, messa
         (b"model: burgers/stencil\nmembers: 4\nmembers: 5", "line 3: found duplicate key"),
         (b"model: [burgers", "mend the YAML"),
         (b"model: burgers/stencil", "'members' is missing"),
+        ("model:\u00a0burgers/stencil\nseed:\u00a01".encode(), "'members' is missing"),
         (b"", "holds no keys"),
         (b"# caf\xe9\nmembers: 1", "'model' is missing"),
         (b"members: \x01", "save it as UTF-8"),
