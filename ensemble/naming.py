@@ -109,8 +109,7 @@ def match(
     for place, header in enumerate(headers):
         if place not in used and (near := _nearly(header[:_LONGEST_NAME], absent, series, wanted)) and numeric(place):
             raise ShoalError(
-                f"{where}: '{header:.60}' nearly names '{near}': spell it so, or if it is something else, "
-                "give it an unlike name"
+                f"{where}: '{header:.60}' nearly names an input: did you mean '{near}'? If not, give it an unlike name"
             )
     return found
 

@@ -126,8 +126,12 @@ def setting_names(problem: Problem) -> list[str]:
 
 
 def settings_of(problem: Problem) -> dict[str, Any]:
-    """As JSON values, so that they equal what a store or a card gives back. Any other value is known by its hash."""
-    settings = {name: getattr(problem, name) for name in setting_names(problem)}
+    """As JSON values, so that they equal what a store or a card gives back."""
+    return as_json({name: getattr(problem, name) for name in setting_names(problem)})
+
+
+def as_json(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """An array, or any other value that JSON cannot hold, is known by its hash."""
     return dict(to_jsonable_python(settings, bytes_mode="hex", fallback=_stand_in))
 
 

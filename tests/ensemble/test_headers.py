@@ -86,11 +86,11 @@ def test_a_name_that_is_nearly_right_never_leaves_the_default(name, tmp_path):
     frame.to_excel(tmp_path / "runs.xlsx", index=False)
     frame.to_xarray().to_netcdf(tmp_path / "runs.nc")
     for given in (*tmp_path.iterdir(), frame, frame.to_dict("list"), frame.set_index(name).to_xarray(), frame.iloc[0]):
-        with pytest.raises(shoal.ShoalError, match="nearly names 'wave_height'"):
+        with pytest.raises(shoal.ShoalError, match="did you mean 'wave_height'"):
             admitted(given)
     for key in ("inputs", "designs"):
         for given in (tmp_path / "runs.csv", tmp_path / "runs.nc", frame, frame.to_dict("list")):
-            with pytest.raises(shoal.ShoalError, match="nearly names 'wave_height'"):
+            with pytest.raises(shoal.ShoalError, match="did you mean 'wave_height'"):
                 shoal.run({"model": "levee/solver", key: given}, tmp_path / "study.zarr", workers=0)
 
 
@@ -126,7 +126,7 @@ def test_other_forms_of_a_table_are_read_alike(tmp_path):
         (f"wave_height (m),wave_height (mm),a\n{ROWS}", "twice"),
         ("a,n,duration (s)\n1,2,30\n", "'duration' cannot differ"),
         ("line_0,line_1,line_3\n25,25,25\n", "lacks number 2"),
-        ("line_0,line_1,lien_2\n25,25,25\n", "nearly names 'line_2'"),
+        ("line_0,line_1,lien_2\n25,25,25\n", "did you mean 'line_2'"),
         ("wave_height a n\n0.07 2.5 3\n0.06 1\n", "row 3: it is shorter"),
         ("a n\n2 1\n7 2.5 3\n", "row 3 is longer"),
         ("site,a,n\nA,1,2\n#B,2,3\n", "may be a row or a comment"),
@@ -170,7 +170,7 @@ def test_a_functions_units_are_labels_and_its_defaults_are_not_reached_by_a_slip
     assert admitted(saved(tmp_path, "Load (kN),stiffness N/mm\n3,2\n"), spring) == {"load": [3], "stiffness": [2]}
     assert admitted({"load": [3], "id": [1]}, spring) == {"load": [3]}
     for given in ({"load": [3], "stifness": [2]}, saved(tmp_path, "load,stiff\n3,2\n")):
-        with pytest.raises(shoal.ShoalError, match="nearly names 'stiffness'"):
+        with pytest.raises(shoal.ShoalError, match="did you mean 'stiffness'"):
             admitted(given, spring)
 
 

@@ -80,7 +80,7 @@ def test_labels_decide_the_layout(given):
         ({"u": PLAIN[:, 0], "v": PLAIN[:, 1], "x": 2 * np.pi * NODES}, "runs from 0 to 6.185"),
         ({"u": np.ma.masked_greater(PLAIN[:, 0], 1), "v": PLAIN[:, 1]}, "masked"),
         (list(np.ma.masked_greater(PLAIN, 1)), "masked"),
-        (FIELDS.assign(viscocity=("member", [0.01] * 3)), "'viscocity' nearly names 'viscosity'"),
+        (FIELDS.assign(viscocity=("member", [0.01] * 3)), "'viscocity' nearly .* mean 'viscosity'"),
         (FIELDS.assign(viscosity=("case_of", [0.01] * 3)), "'viscosity' runs along 'case_of'"),
         (FIELDS.isel(member=0).assign(viscosity=("x", np.full(64, 0.01))), "'viscosity' runs along 'x'"),
         (FIELDS[["u"]], "give 'initial', or u and v"),
