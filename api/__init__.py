@@ -67,7 +67,7 @@ def run(
     from shoal.ensemble.preparation import prepare_study
     from shoal.ensemble.run import run_study
 
-    prepared = prepare_study(study, known_profiles(locate(out)))
+    prepared = prepare_study(study, known_profiles(locate(out)), progress)
     with monitored(progress, address, workers) as report:
         return run_study(prepared, out, partial(hire, workers=workers, device=device, address=address), report)
 
@@ -162,7 +162,7 @@ def train(
     from shoal.cluster.placement import hire_one, monitored, start_training
     from shoal.ensemble.teaching import plan_recipe, run_recipe
 
-    planned = plan_recipe(recipe)
+    planned = plan_recipe(recipe, progress)
     placing: dict[str, Any] = {"workers": workers, "device": device, "address": address}
     with monitored(progress, address, workers) as report:
         run_recipe(planned, out, partial(start_training, **placing), partial(hire_one, **placing), report)

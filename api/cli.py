@@ -42,7 +42,7 @@ def predict(
         str, Argument(help="A name from `shoal models`, a folder from `shoal train`, or module:function.")
     ],
     inputs: Annotated[
-        Path, Argument(metavar="INPUT", help="Initial states (.npy, .nc, .zarr) or a table (.csv, .xlsx).")
+        Path, Argument(metavar="INPUT", help="Initial states (.npy, .nc, .h5, ...) or a table (.csv, .xlsx, ...).")
     ],
     out: Annotated[Path, Option(help=".nc or .zarr for everything, .csv for the quantities.")],
     times: Annotated[str | None, Option(help="Such as 0.1,0.5. [default: 0.1, 0.2, ..., 1]")] = None,
@@ -57,6 +57,8 @@ def predict(
     check_destination(out, inputs)
     asked = None if times is None else times.split(",")
     given = predictor.read(inputs)
+    if used := getattr(given, "note", ""):
+        print(used)
     answer = predictor.predict(given, asked, fallback=fallback, device=device)
     write_prediction(answer, out, given)
     rerouted, failed = (int((answer["status"] == status).sum()) for status in (1, 2))

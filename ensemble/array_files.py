@@ -12,6 +12,7 @@ import xarray as xr
 
 from shoal.ensemble.variables import LARGEST_INPUT
 from shoal.physics.errors import ShoalError
+from shoal.physics.free import given_name
 
 SUFFIXES = (".npy", ".npz", ".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".zarr")
 
@@ -64,6 +65,6 @@ def _zarr(path: Path) -> Mapping[str, Any]:
 
 def _by_name(groups: Mapping[str, xr.Dataset]) -> dict[str, xr.DataArray]:
     """The variables of all groups of a file, by their own names, or by their paths where several share a name."""
-    found = [(path, str(name), group[name]) for path, group in groups.items() for name in group.variables]
+    found = [(path, given_name(name), group[name]) for path, group in groups.items() for name in group.variables]
     counts = Counter(name for _, name, _ in found)
     return {name if counts[name] == 1 else f"{path}/{name}".lstrip("/"): array for path, name, array in found}

@@ -6,8 +6,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from shoal.ensemble.inputs import check_inputs, member_shape
-from shoal.ensemble.tables import Table
+from shoal.ensemble.inputs import check_inputs, member_shape, named_inputs
 from shoal.physics.errors import ShoalError, suggestion
 from shoal.physics.free import FreeProblem, check_names
 from shoal.physics.model import count_of, rows_of
@@ -44,7 +43,8 @@ class Function:
         return self._runner
 
     def parameters(self) -> list[str]:
-        return [name for name in self.runner.loaded.signature.parameters if name not in self.constants]
+        declared = self.runner.loaded.signature.parameters.values()
+        return [p.name for p in declared if p.name not in self.constants and p.kind is not p.VAR_KEYWORD]
 
     @property
     def problem(self) -> Problem:
@@ -53,11 +53,9 @@ class Function:
 
     def columns(self, given: Any) -> Arrays:
         """Those of a mapping's or a table's arrays that the function takes, checked."""
-        named = given.arrays if isinstance(given, Table) else given
-        if not hasattr(named, "keys"):
-            raise ShoalError(f"the input has no names: give {' and '.join(self.parameters())} by name")
+        named = named_inputs(self.problem, given)
         shapes = {name: member_shape(named[name]) for name in self.parameters() if name in named}
-        return check_inputs(self.bound(shapes), given)
+        return check_inputs(self.bound(shapes), named)
 
     def bound(self, shapes: Mapping[str, Sequence[int]]) -> Problem:
         """Its problem, with inputs of these shapes."""

@@ -22,6 +22,7 @@ from shoal.ensemble.wrappers import varied
 from shoal.physics.errors import ShoalError, suggestion
 from shoal.physics.model import Model
 from shoal.physics.problem import Arrays
+from shoal.physics.progress import Report, silent
 from shoal.reference.function.model import Limits, Profile
 
 # Pairs in an audit. An error in 2% of the inputs is then either met or covered by the validation's floor.
@@ -84,11 +85,11 @@ class Prepared:
         )
 
 
-def prepare_study(source: Source, known: Mapping[str, Profile] | None = None) -> Prepared:
+def prepare_study(source: Source, known: Mapping[str, Profile] | None = None, report: Report = silent) -> Prepared:
     """Functions whose profiles are `known` from an earlier run are not tried again."""
     (study, base), profiles = read(Study, source), dict(known or {})
     loaded = load_model(study.model, study.problem, base)
-    draws, labels = build_draws(study, loaded, base)
+    draws, labels = build_draws(study, loaded, base, report)
     model = tried(loaded, draws, study, profiles)
     times = check_times(model.problem, study.times)
     model.check(times)

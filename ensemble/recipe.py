@@ -15,7 +15,7 @@ from shoal.ensemble.distributions import Uncertain
 from shoal.ensemble.documents import Document
 from shoal.physics.custom import CustomEquation
 from shoal.physics.errors import ShoalError, suggestion
-from shoal.physics.problem import FieldProblem
+from shoal.physics.problem import FieldProblem, as_json
 from shoal.physics.rollout import SAME_TIME
 from shoal.physics.schemes import Scheme, Space
 
@@ -149,7 +149,7 @@ def _check(recipe: Recipe, problem: FieldProblem) -> None:
 
 def recipe_record(recipe: Recipe, course: Course) -> dict[str, Any]:
     """The recipe as JSON values, with every default filled in and files replaced by their hashes."""
-    written = recipe.model_dump(
+    written = recipe.model_copy(update={"problem": as_json(recipe.problem)}).model_dump(
         mode="json", exclude={"inputs": True, "covers": {"inputs"} if recipe.covers.vary else {"inputs", "vary"}}
     )
     if isinstance(course.problem, CustomEquation):

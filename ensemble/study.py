@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pandas as pd
 import pytimeparse2
-from pydantic import BeforeValidator, Field, PositiveFloat, TypeAdapter, model_validator
+import xarray as xr
+from pydantic import BeforeValidator, Field, InstanceOf, PositiveFloat, TypeAdapter, model_validator
 
 from shoal.ensemble.documents import Document
 from shoal.ensemble.sampling import Design
@@ -18,6 +19,7 @@ MOST_MEMBERS = 100_000_000
 _OneOrMore = BeforeValidator(lambda given: [given] if np.isscalar(given) else given)
 _Numbers = Annotated[tuple[float, ...], _OneOrMore]
 _Name = Annotated[str | Callable[..., Any], BeforeValidator(lambda given: given if callable(given) else str(given))]
+_Columns = InstanceOf[pd.DataFrame] | InstanceOf[xr.Dataset] | dict[str, Any] | Path
 _Members = Annotated[int, Field(ge=1, le=MOST_MEMBERS)]
 
 
@@ -59,8 +61,8 @@ class Sensitivity(Document):
 class Study(Document):
     model: _Name
     problem: dict[str, Any] = Field(default_factory=dict)
-    inputs: dict[str, Any] | Path = Field(default_factory=dict)
-    designs: dict[str, Any] | Path | None = None
+    inputs: _Columns = Field(default_factory=dict)
+    designs: _Columns | None = None
     offsets: dict[str, Any] = Field(default_factory=dict)
     members: _Members | None = None
     tolerance: dict[str, PositiveFloat] = Field(default_factory=dict)
@@ -85,23 +87,21 @@ class Study(Document):
     @classmethod
     def _expand_short_forms(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         values = dict(given)
-        for key in ("inputs", "designs"):
-            if isinstance(values.get(key), pd.DataFrame):
-                values[key] = values[key].to_dict("list")
         if (correction := values.get("correct_with")) in ("none", False):
             values |= {"correct_with": None, "corrected": False}
         elif isinstance(correction, str | Path) or callable(correction):
             values["correct_with"] = {"model": correction}
-        if isinstance(inputs := values.get("inputs"), Mapping):
+        if isinstance(inputs := values.get("inputs"), Mapping) and not isinstance(inputs, xr.Dataset):
             values["inputs"] = {name: _unquoted(value) for name, value in inputs.items()}
         if isinstance(values.get("sensitivity"), bool):
             values["sensitivity"] = {} if values["sensitivity"] else None
-        if isinstance(problem := values.get("problem"), Mapping) and isinstance(values.get("inputs", {}), Mapping):
+        if isinstance(problem := values.get("problem"), Mapping) and hasattr(values.get("inputs", {}), "keys"):
             uncertain = {k: v for k, v in problem.items() if isinstance(v, Mapping) and "distribution" in v}
-            for name in uncertain.keys() & values.get("inputs", {}).keys():
+            for name in uncertain.keys() & set(values.get("inputs", {})):
                 raise ValueError(f"'{name}' is under both problem and inputs: keep one")
             values["problem"] = {name: value for name, value in problem.items() if name not in uncertain}
-            values["inputs"] = {**values.get("inputs", {}), **uncertain}
+            if uncertain:
+                values["inputs"] = {**values.get("inputs", {}), **uncertain}
         if values.get("members") is not None and values.get("tolerance"):
             raise ValueError("'tolerance' chooses the number of members: drop it or 'members'")
         return values

@@ -19,14 +19,14 @@ _MOST_CELLS = 8
 _ENDS = ("", "_low", "_high")
 
 
-def open_study(store: str | Path | xr.DataTree) -> xr.DataTree:
+def open_study(store: str | Path | xr.DataTree, *, finished: bool = True) -> xr.DataTree:
     if isinstance(store, xr.DataTree):
         return store
     path = locate(store)
     held = attributes(path) if (path / "zarr.json").is_file() else None
     if held is None:
         raise ShoalError(f"{store} is not a study's store: give the --out of `shoal run`")
-    if not held["complete"]:
+    if finished and not held["complete"]:
         raise ShoalError(f"{store} is not finished: run its study again, which resumes it")
     return open_store(path)
 

@@ -5,6 +5,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 from pydantic import Field, InstanceOf, PositiveFloat, PositiveInt
@@ -23,7 +24,7 @@ from shoal.ensemble.summary import open_study
 from shoal.ensemble.tables import read_table
 from shoal.ensemble.variables import Named, has_names, pick, plain
 from shoal.physics.errors import ShoalError, suggestion
-from shoal.physics.free import RESERVED, FreeProblem
+from shoal.physics.free import FreeProblem, check_names, stored_name
 from shoal.physics.model import Status, count_of
 from shoal.physics.problem import Arrays, Problem, settings_of, units_of
 from shoal.physics.progress import Report, note, silent
@@ -107,9 +108,9 @@ def _read(
         return _rows(pick(data, wanted, "data"), problem, report), None
     path = LEVEE_TABLE if data is None else base / Path(data).expanduser()
     if is_remote(str(data)):
-        return _members(open_study(str(data)), data, wanted, report)
+        return _members(open_study(str(data), finished=False), data, wanted, report)
     if path.is_dir() and (path.suffix.lower() != ".zarr" or (path / "members").is_dir()):
-        return _members(open_study(path), data, wanted, report)
+        return _members(open_study(path, finished=False), data, wanted, report)
     if path.exists() and path.suffix.lower() in array_files.SUFFIXES:
         if not has_names(arrays := array_files.open_arrays(path)):
             raise ShoalError(f"{path} holds one array without a name: give a table, or named arrays")
@@ -128,9 +129,9 @@ def _members(tree: xr.DataTree, data: Any, wanted: Wanted, report: Report) -> tu
     members = tree["members"].to_dataset()
     if "design" in members.dims:
         raise ShoalError(f"{data} crosses members with designs: train on a study without them")
-    sound = members["status"].values != Status.FAILED
-    columns = {name: members[name].values[sound] for name in wanted.names if name in members}
-    report(note(f"{data}: used {', '.join(columns)}"))
+    sound = np.isin(members["status"], (Status.ANSWERED, Status.REROUTED_TO_SOLVER))
+    columns = {n: members[stored_name(n)].values[sound] for n in wanted.names if stored_name(n) in members}
+    report(note(f"{data}: used {', '.join(columns)}, of the {sound.sum():,} of {len(sound):,} members with answers"))
     return columns, tree.attrs["study"]["problem"]
 
 
@@ -143,8 +144,7 @@ def _levee(problem: Problem, given: Arrays, outputs: tuple[str, ...]) -> Problem
 
 
 def _free(given: Arrays, outputs: tuple[str, ...]) -> Problem:
-    for name in {*given, *outputs} & {*RESERVED, "held_out"}:
-        raise ShoalError(f"the name '{name}' is taken: rename that column")
+    check_names("the table", [*given, *outputs, "held_out"])
     return FreeProblem.of(
         "table", {name: values.shape[1:] for name, values in given.items()}, dict.fromkeys(outputs, ())
     )

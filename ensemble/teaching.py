@@ -17,7 +17,7 @@ from shoal.ensemble.recipe import Recipe, plan_course, recipe_record
 from shoal.ensemble.table_recipe import TableRecipe, plan_table_course, table_record
 from shoal.physics.errors import ShoalError
 from shoal.physics.model import Needs
-from shoal.physics.progress import Progress, Report
+from shoal.physics.progress import Progress, Report, silent
 from shoal.physics.settings import check
 
 _STEPS_BETWEEN_CHECKPOINTS = 2000
@@ -33,11 +33,11 @@ def recipe_kind(document: Mapping[str, Any]) -> type[Recipe] | type[TableRecipe]
     return TableRecipe if isinstance(network, Mapping) and network.get("kind") == "scinet" else Recipe
 
 
-def plan_recipe(source: Source) -> Planned:
+def plan_recipe(source: Source, report: Report = silent) -> Planned:
     document, base = load(source, "recipe")
     recipe = check(recipe_kind(document), document, where(source, "recipe"))
     if isinstance(recipe, TableRecipe):
-        return Planned(table := plan_table_course(recipe, base), table_record(recipe, table))
+        return Planned(table := plan_table_course(recipe, base, report), table_record(recipe, table))
     assert isinstance(recipe, Recipe)
     return Planned(course := plan_course(recipe, base), recipe_record(recipe, course))
 

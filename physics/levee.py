@@ -46,6 +46,12 @@ class Levee:
         *("wave_height", "wave_x", "wave_width", "water_level"),
         *("friction", "levee_x", "gauge_x", "gauge_y"),
     )
+    units: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys(("a", "line", "d_star", *uncertain), "m"),
+        "n": "1",
+        "friction": "1",
+        "peak_time": "s",
+    }
     default_times: ClassVar[tuple[float, ...]] = ()
     inputs: ClassVar[Mapping[str, Variable]] = {
         "a": Variable((), "float64", "amplitude of the levee's sine"),

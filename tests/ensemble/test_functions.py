@@ -204,6 +204,14 @@ def test_a_costly_function_runs_each_member_once_and_failed_ones_again():
     assert set(tree["members/reason"].values) == {""}
 
 
+def test_a_study_that_its_failures_stopped_still_serves_for_training():
+    study = {"model": lambda a: {"y": np.where(a % 80 == 0, np.nan, a / 256)}, "inputs": {"a": grid(256)}}
+    with pytest.raises(shoal.ShoalError, match="3 of 256 members failed"):
+        shoal.run(study, "s.zarr")
+    recipe = {"data": "s.zarr", "inputs": ["a"], "outputs": ["y"], "network": {"kind": "scinet"}, "epochs": 100}
+    assert shoal.train(recipe, "model", workers=0).predict({"a": 80})["y"] == pytest.approx(80 / 256, abs=0.02)
+
+
 def test_failures_at_the_head_of_a_list_do_not_condemn_the_function():
     def f(a):
         assert (a > 20).all()
