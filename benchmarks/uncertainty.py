@@ -1,4 +1,4 @@
-"""The guard on hard states, the cost of meeting a tolerance, and a million-member study.
+"""The cost of meeting a tolerance, and a million-member study.
 
 UQpy, if it can be imported, drives the same model. It pins old packages, so install it with --no-deps, and its
 small dependencies beside it: beartype, fire, scikit-learn and torchinfo.
@@ -12,10 +12,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-from harness import SEED, TIMES, converged, errors, frames, fresh_states, seconds, watching_memory
+from harness import SEED, seconds, watching_memory
 
 import shoal
-from shoal.ensemble.guard import guarded
 
 
 def run(study, **options):
@@ -27,39 +26,6 @@ def run(study, **options):
         )
         took = time.process_time() - began[0], time.perf_counter() - began[1]
         return tree["statistics"].to_dataset().load(), tree.attrs.get("sizing"), *took
-
-
-def steps(count):
-    random, x = np.random.default_rng(SEED), np.arange(64) / 64
-    start, width, height = random.uniform([0, 0.2, 0.3], [1, 0.8, 1.5], (count, 2, 1, 1, 3)).transpose(4, 0, 1, 2, 3)
-    along = np.where(random.random((count, 2, 1, 1)) < 0.5, x[:, None], x)
-    return (height * np.sign(width - (along - start) % 1)).astype(np.float32)
-
-
-def guard():
-    """A member is bad if it errs by more than the worst one that set the model's range."""
-    hard = {
-        "double amplitude": fresh_states(48, amplitude=4),
-        "modes up to 12": fresh_states(48, modes=(12, 12)),
-        "a step": steps(48),
-    }
-    truth = {label: converged(initial) for label, initial in hard.items()}
-    for name, usual in (("burgers/stencil", 8192), ("burgers/resnet", 400), ("burgers/fno", 400)):
-        model = shoal.load(name).model
-        checked = guarded(model, None, physics=True)
-        rerouted = np.concatenate(
-            [checked.evaluate({"initial": part}, [0.1])["status"] for part in np.split(fresh_states(usual), 8)]
-        )
-        print(f"{name}: reroutes {(rerouted > 0).sum()} of {usual} usual states")
-        for label, initial in hard.items():
-            error = np.nan_to_num(errors(frames(model.evaluate({"initial": initial}, TIMES)), truth[label]), nan=np.inf)
-            sent, bad = checked.evaluate({"initial": initial}, [0.1])["status"] > 0, error > model.card.worst_error
-            print(
-                f"  {label:17} bad {bad.sum():2}, rerouted {sent.sum():2} "
-                f"({len(model.objections({'initial': initial}))} by range), "
-                f"missed {(bad & ~sent).sum()}, false alarms {(sent & ~bad).sum():2}; "
-                f"worst let through {error[~sent].max(initial=0):.2g}"
-            )
 
 
 def tolerance():
@@ -124,5 +90,5 @@ def million():
         print(f"  UQpy: {theirs:,.0f} members/s ({ours / theirs:.0f}x)")
 
 
-for part in sys.argv[1:] or ("guard", "tolerance", "million"):
+for part in sys.argv[1:] or ("tolerance", "million"):
     globals()[part]()

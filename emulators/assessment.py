@@ -11,7 +11,6 @@ from shoal.emulators.course import Case, Course, Synchronizing
 from shoal.emulators.designs import load_design
 from shoal.emulators.folder import Card, Range, Residuals, reduce_errors
 from shoal.emulators.network import Network, setting_tensors
-from shoal.emulators.residual_check import probe_times, run_checked
 from shoal.emulators.teacher_loss import relative_errors
 from shoal.emulators.team import Team
 from shoal.physics.measures import describe, relative_error
@@ -51,19 +50,15 @@ def assess(course: Course, weights: Arrays, team: Team, report: Report) -> tuple
     """Measure the weights through the engine that will serve them. What was measured becomes their range."""
     problem, design = course.problem, load_design(course.network)
     times, members = _tenths(course.until, course.step), course.covered_members
-    probes, physics = probe_times(design, course.step, course.until), [0.0]
     engines, reduced = {}, {name: list[np.ndarray]() for name in problem.outputs}
 
-    def errors_of(cases: Sequence[Case], record: bool = False) -> list[float]:
+    def errors_of(cases: Sequence[Case], record: bool = False) -> list[np.ndarray]:
         errors = []
         for case, true in zip(cases, course.solve(cases, times, team.threads), strict=True):
             if case.problem not in engines:
                 engines[case.problem] = design.engine(problem, case.problem, course.step, weights, team.device)
-            (predicted,), residual = run_checked(
-                engines[case.problem], case.problem, case.initial[np.newaxis], times, probes
-            )
-            physics.append(residual.item())
-            errors.append(relative_error(predicted, true).mean())
+            (predicted,) = engines[case.problem](case.initial[np.newaxis], times)
+            errors.append(relative_error(predicted, true))
             if record:
                 ours, theirs = (problem.observe(frames[np.newaxis]) for frames in (predicted, true))
                 for name, rows in reduced.items():
@@ -86,12 +81,12 @@ def assess(course: Course, weights: Arrays, team: Team, report: Report) -> tuple
     )
     # A member that fails counts as if it had predicted zero.
     usual_errors, all_errors = (np.nan_to_num(errors, nan=1, posinf=1) for errors in (own_errors, range_errors))
+    # The worst is that of a single frame, as answers are held to it at each time.
     figures = (_rounded(figure) for figure in (usual_errors.mean(), all_errors.mean(), all_errors.max()))
     network = {"kind": course.network["kind"], **dataclasses.asdict(design)}
     scheme = course.loss.scheme if isinstance(course.loss, Synchronizing) else None
     card = Card(problem.name, settings_of(problem), network, course.step, scheme, covers, *figures)
-    residuals = Residuals.of({name: np.concatenate(rows) for name, rows in reduced.items()}, times)
-    return card, dataclasses.replace(residuals, physics=_rounded((1 + _MARGIN) * max(filter(math.isfinite, physics))))
+    return card, Residuals.of({name: np.concatenate(rows) for name, rows in reduced.items()}, times)
 
 
 def envelope(measures: Sequence[Arrays], ignored: Sequence[str]) -> dict[str, tuple[float, float]]:

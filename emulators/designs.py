@@ -23,6 +23,8 @@ DESIGNS = {
 
 # (member, component, x, y) initial states and times in; (member, time, component, x, y) frames out.
 Engine = Callable[[np.ndarray, Sequence[float]], np.ndarray]
+# An engine that also gives an estimate of each frame's relative error, as (member, time).
+Estimator = Callable[[np.ndarray, Sequence[float]], tuple[np.ndarray, np.ndarray]]
 
 
 class Design(Protocol):
@@ -44,17 +46,28 @@ class Design(Protocol):
     ) -> Engine:
         """The fastest way to run these weights on `device`."""
 
+    def can_estimate(self, problem: FieldProblem) -> bool:
+        """Whether `estimator` sees all the error that a comparison with the problem's solver would."""
+
+    def estimator(
+        self, trained: FieldProblem, problem: FieldProblem, step: float, weights: Arrays, device: Device, limit: float
+    ) -> Estimator:
+        """The frames of `engine`, with estimates that err on the high side. What matters is which exceed `limit`."""
+
     def cost(self, problem: FieldProblem, step: float, until: float) -> float:
         """Nominal seconds per member on one core."""
 
 
+def resampled(states: np.ndarray, n: int) -> np.ndarray:
+    """(..., x, y) periodic fields on `n` points per side."""
+    if states.shape[-1] == n:
+        return states
+    return resample(states.reshape(-1, *states.shape[-2:]), n).reshape(*states.shape[:-2], n, n)
+
+
 def on_another_grid(run: Engine, grid: int, inner: int) -> Engine:
     """The engine that resamples states to `inner` points per side for `run`, and its frames back."""
-
-    def resampled(states: np.ndarray, n: int) -> np.ndarray:
-        return resample(states.reshape(-1, *states.shape[-2:]), n).reshape(*states.shape[:-2], n, n)
-
-    return run if inner == grid else lambda initial, times: resampled(run(resampled(initial, inner), times), grid)
+    return lambda initial, times: resampled(run(resampled(initial, inner), times), grid)
 
 
 def load_design(description: Mapping[str, Any]) -> Design:

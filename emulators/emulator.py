@@ -7,21 +7,25 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from shoal.emulators.designs import Design, Engine, load_design
+from shoal.emulators.designs import Design, Engine, Estimator, load_design
 from shoal.emulators.folder import Card, Residuals, model_hash
-from shoal.emulators.residual_check import probe_times, run_checked
 from shoal.physics.errors import OutOfRange, ShoalError
 from shoal.physics.measures import describe
-from shoal.physics.model import Device, Needs, answer
+from shoal.physics.model import Device, Needs, Status, answer
 from shoal.physics.problem import Arrays, FieldProblem, Variable, settings_of
 from shoal.physics.rollout import SAME_TIME
+
+# An answer may err by twice the card's worst, less a margin for the error of the solver that it is compared with.
+_ALLOWANCE = 1.9
+# Past this error, nothing worse than the card's worst is allowed.
+_LARGE_ERROR = 0.2
 
 
 @dataclass(frozen=True, eq=False)
 class Emulator:
     """`problem` is the one to be solved, and `trained` the one that the weights were fitted to.
 
-    If `checked`, a member fails whose physics residual is larger than any that the weights were measured with.
+    If `estimating`, a member whose error may be over `tolerance` is left PENDING, for a solver to confirm or replace.
     """
 
     name: str
@@ -30,14 +34,15 @@ class Emulator:
     card: Card
     weights: Arrays
     residuals: Residuals
-    checked: bool = False
+    estimating: bool = False
     _engines: dict[Device, Engine] = field(default_factory=dict, init=False)
+    _estimators: dict[Device, Estimator] = field(default_factory=dict, init=False)
 
     needs: ClassVar[Needs] = Needs(gpu=True)
     user_code: ClassVar[tuple[()]] = ()
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_engines": {}}
+        return self.__dict__ | {"_engines": {}, "_estimators": {}}
 
     @cached_property
     def design(self) -> Design:
@@ -46,6 +51,11 @@ class Emulator:
     @cached_property
     def fingerprint(self) -> str:
         return model_hash(self.card, self.weights)
+
+    @property
+    def tolerance(self) -> float:
+        """The largest relative error that an answer may have, at any one time."""
+        return min(_ALLOWANCE * self.card.worst_error, max(self.card.worst_error, _LARGE_ERROR))
 
     @property
     def method(self) -> str:
@@ -94,14 +104,18 @@ class Emulator:
         return dict(sorted(found.items()))
 
     def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
-        if device not in self._engines:
-            self._engines[device] = self.design.engine(self.trained, self.problem, self.card.step, self.weights, device)
-        if not self.checked or self.residuals.physics is None:
+        arguments = (self.trained, self.problem, self.card.step, self.weights, device)
+        if not self.estimating:
+            if device not in self._engines:
+                self._engines[device] = self.design.engine(*arguments)
             return answer(self.problem, self._engines[device](inputs["initial"], times))
-        probes = probe_times(self.design, self.card.step, self.card.range.until)
-        frames, residuals = run_checked(self._engines[device], self.problem, inputs["initial"], times, probes)
-        frames[~(residuals <= self.residuals.physics)] = np.nan
-        return answer(self.problem, frames)
+        if device not in self._estimators:
+            self._estimators[device] = self.design.estimator(*arguments, self.tolerance)
+        frames, errors = self._estimators[device](inputs["initial"], times)
+        outputs = answer(self.problem, frames)
+        doubted = ~(errors <= self.tolerance).all(axis=1)
+        outputs["status"][doubted & (outputs["status"] == Status.ANSWERED)] = Status.PENDING
+        return outputs
 
 
 def _span(low: Any, high: Any) -> str:

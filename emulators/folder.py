@@ -44,7 +44,7 @@ class Card:
     # The scheme whose residual was the loss, or None if the problem's solver was the teacher.
     scheme: Scheme | None
     range: Range
-    # The mean on the problem's own distribution; then the mean and the worst member over the whole range.
+    # The mean on the problem's own distribution; then the mean and the worst over the whole range.
     error: float
     range_error: float
     worst_error: float
@@ -79,7 +79,7 @@ def reduce_errors(errors: np.ndarray, timed: bool) -> np.ndarray:
 class Residuals:
     """Each output's errors on members never trained on: their spread and largest size, at each of `times` if any.
 
-    `physics` is the largest residual of the equation that was seen over the emulator's range.
+    Nothing reads `physics`, which older folders hold. It stays because `digest` is part of their stores' descriptions.
     """
 
     times: tuple[float, ...] = ()

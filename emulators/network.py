@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from shoal.emulators.designs import Design, Engine
+from shoal.emulators.defects import Defects
+from shoal.emulators.designs import Design, Engine, Estimator
 from shoal.physics.errors import ShoalError
 from shoal.physics.model import Device
 from shoal.physics.problem import Arrays, FieldProblem
@@ -74,19 +75,51 @@ def torch_engine(
     design: Design, trained: FieldProblem, problem: FieldProblem, step: float, weights: Arrays, device: Device
 ) -> Engine:
     """The engine that runs a design's own module."""
-    network = design.build(trained)
-    network.load_weights(weights)
-    network.to(device).eval().requires_grad_(False)
+    network = _loaded(design, trained, weights, device)
 
     @torch.inference_mode()
     @arithmetic(device)
     def run(initial: np.ndarray, times: Sequence[float]) -> np.ndarray:
         states = torch.from_numpy(initial).to(device)
         settings = setting_tensors([problem] * len(states), design.inputs, device)
-        frames = torch.stack(list(network.frames(states, times, step, settings)), dim=1)
-        if device == "cpu":
-            return frames.numpy()
-        # Page-locked memory is copied to several times faster, and torch reuses it between batches.
-        return torch.empty(frames.shape, pin_memory=True).copy_(frames).numpy()
+        return _to_numpy(list(network.frames(states, times, step, settings)))
 
     return run
+
+
+def torch_estimator(
+    design: Design, trained: FieldProblem, problem: FieldProblem, step: float, weights: Arrays, device: Device
+) -> Estimator:
+    """`torch_engine` for times that are whole steps, which also adds up the defect of each step."""
+    network = _loaded(design, trained, weights, device)
+
+    @torch.inference_mode()
+    @arithmetic(device)
+    def run(initial: np.ndarray, times: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+        states = torch.from_numpy(initial).to(device)
+        settings = setting_tensors([problem] * len(states), design.inputs, device)
+        asked, defects, frames, errors = [round(time / step) for time in times], Defects(problem, states, step), [], []
+        for count, frame in enumerate(network.frames(states, [step * k for k in range(asked[-1] + 1)], step, settings)):
+            if count:
+                defects.advance(frame)
+            for _ in range(asked.count(count)):
+                frames.append(frame)
+                errors.append(defects.relative_error())
+        return _to_numpy(frames), _to_numpy(errors)
+
+    return run
+
+
+def _loaded(design: Design, trained: FieldProblem, weights: Arrays, device: Device) -> Network:
+    network = design.build(trained)
+    network.load_weights(weights)
+    return network.to(device).eval().requires_grad_(False)
+
+
+def _to_numpy(at_each_time: list[Tensor]) -> np.ndarray:
+    """(member, ...) tensors as one (member, time, ...) array."""
+    stacked = torch.stack(at_each_time, dim=1)
+    if stacked.is_cpu:
+        return stacked.numpy()
+    # Page-locked memory is copied to several times faster, and torch reuses it between batches.
+    return torch.empty(stacked.shape, pin_memory=True).copy_(stacked).numpy()

@@ -1,12 +1,15 @@
 """The designs of the FNO and the ResNet."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
+import numpy as np
 from pydantic import Field
 
-from shoal.emulators.designs import Engine, on_another_grid
+from shoal.emulators.designs import Engine, Estimator, on_another_grid, resampled
+from shoal.physics.custom import CustomEquation
 from shoal.physics.errors import ShoalError
 from shoal.physics.model import Device
 from shoal.physics.problem import Arrays, FieldProblem
@@ -46,14 +49,36 @@ class _Convolutional:
     def engine(
         self, trained: FieldProblem, problem: FieldProblem, step: float, weights: Arrays, device: Device
     ) -> Engine:
-        """A grid between two multiples of the trained one is resampled to the higher, and back."""
         from shoal.emulators.network import torch_engine
 
         run = torch_engine(self, trained, problem, step, weights, device)
-        return on_another_grid(run, problem.grid, trained.grid * math.ceil(problem.grid / trained.grid))
+        return on_another_grid(run, problem.grid, _inner_grid(trained, problem))
+
+    def can_estimate(self, problem: FieldProblem) -> bool:
+        """Defects miss the error of the grid itself. A user's equation alone is solved on that same grid."""
+        return isinstance(problem, CustomEquation)
+
+    def estimator(
+        self, trained: FieldProblem, problem: FieldProblem, step: float, weights: Arrays, device: Device, limit: float
+    ) -> Estimator:
+        from shoal.emulators.network import torch_estimator
+
+        inner = replace(problem, grid=_inner_grid(trained, problem))
+        run = torch_estimator(self, trained, inner, step, weights, device)
+
+        def estimate(initial: np.ndarray, times: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+            frames, errors = run(resampled(initial, inner.grid), times)
+            return resampled(frames, problem.grid), errors
+
+        return estimate
 
     def cost(self, problem: FieldProblem, step: float, until: float) -> float:
         return self.operations() * problem.grid**2 * until / step / _OPERATIONS_PER_SECOND
+
+
+def _inner_grid(trained: FieldProblem, problem: FieldProblem) -> int:
+    """A grid between two multiples of the trained one is resampled to the higher, and back."""
+    return trained.grid * math.ceil(problem.grid / trained.grid)
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,8 @@ def roughness(state: np.ndarray) -> float:
         for i in range(n):
             for j in range(0, n, WIDTH):
                 at, mask = (i + 3) * row + j + 3, load(inside, j)
-                value, x, y = load(padded, at) * mask, _sixth(padded, at, row) * mask, _sixth(padded, at, 1) * mask
+                value = load(padded, at) * mask
+                x, y = sixth_difference(padded, at, row) * mask, sixth_difference(padded, at, 1) * mask
                 first, second, sixth = first + value, second + value * value, sixth + (x * x + y * y)
         for index, lanes in enumerate((first, second, sixth)):
             store(sums, index * WIDTH, lanes)
@@ -62,7 +63,8 @@ def roughness(state: np.ndarray) -> float:
 
 
 @njit(inline="always")
-def _sixth(q: np.ndarray, at: int, stride: int) -> Any:
+def sixth_difference(q: np.ndarray, at: int, stride: int) -> Any:
+    """δ⁶q at sixteen points from flat index `at` on, between neighbours that lie `stride` apart."""
     twice = 2 * load(q, at)
     near = load(q, at + stride) + load(q, at - stride) - twice
     middle = load(q, at + 2 * stride) + load(q, at - 2 * stride) - twice

@@ -8,16 +8,21 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 import numpy as np
 from pydantic import Field
 
-from shoal.emulators.designs import Engine, on_another_grid
+from shoal.emulators.designs import Engine, Estimator, on_another_grid, resampled
+from shoal.emulators.stencil.estimate import estimate_errors, with_strides
 from shoal.emulators.stencil.sweep import ROW, advance, step_rate
 from shoal.physics.burgers import Burgers
 from shoal.physics.errors import ShoalError
+from shoal.physics.measures import relative_error
 from shoal.physics.model import Device
 from shoal.physics.problem import LARGEST_GRID, Arrays, FieldProblem
 from shoal.physics.rollout import rollout
 
 if TYPE_CHECKING:
     from shoal.emulators.stencil.module import Stencil
+
+# Past this viscosity × grid, a run of the stencil costs about as much as one of the solver.
+_FINEST = 0.52
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,44 @@ class StencilDesign:
         self, trained: FieldProblem, problem: FieldProblem, step: float, weights: Arrays, device: Device
     ) -> Engine:
         return on_another_grid(self._engine(trained, problem, step, weights, device), problem.grid, self._grid(problem))
+
+    def can_estimate(self, problem: FieldProblem) -> bool:
+        return True
+
+    def estimator(
+        self, trained: FieldProblem, problem: FieldProblem, step: float, weights: Arrays, device: Device, limit: float
+    ) -> Estimator:
+        """Where the estimate from the trajectory is over `limit`, runs on finer grids give sharper ones.
+
+        By the triangle inequality, a frame errs by at most its gap to a finer run's, plus that one's error.
+        """
+        run, inner = self._engine(trained, problem, step, weights, device), self._grid(problem)
+        viscosity = _burgers(problem).viscosity
+        finer_grids = [grid for grid in (2 * inner, 4 * inner) if grid <= min(_FINEST / viscosity, LARGEST_GRID)]
+
+        def on_grid(grid: int, initial: np.ndarray, times: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+            start, (merged, asked) = resampled(initial, grid), with_strides(times, step)
+            frames = run(start, merged)
+            errors = estimate_errors(start, frames, np.array(merged, float), step, viscosity)
+            if len(merged) > len(times):
+                frames = frames.take(asked, axis=1)
+            return resampled(frames, problem.grid), errors[:, asked]
+
+        def estimate(initial: np.ndarray, times: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+            frames, errors = on_grid(inner, initial, times)
+            for member in np.flatnonzero((errors > limit).any(axis=1)):
+                doubted = np.flatnonzero(errors[member] > limit)
+                for grid in finer_grids:
+                    (finer,), (its_errors,) = on_grid(grid, initial[[member]], [times[place] for place in doubted])
+                    with np.errstate(divide="ignore", invalid="ignore"):
+                        gaps = relative_error(frames[member, doubted], finer)
+                    errors[member, doubted] = gaps + its_errors
+                    doubted = doubted[gaps + its_errors > limit]
+                    if not len(doubted) or gaps.max() > limit:
+                        break
+            return frames, errors
+
+        return estimate
 
     def _grid(self, problem: FieldProblem) -> int:
         multiple = math.ceil(self.resolution / (_burgers(problem).viscosity * problem.grid) - 1e-9)
