@@ -1,7 +1,8 @@
 """Kinds of initial state that people type in, for `survey.py`.
 
 A kind maps the (x, y) nodes, a whole wavenumber `k`, a width `w` and a random generator to the fields (u, v).
-The stencil's error estimate was fitted on `TUNING` alone. `FINAL` is kept for measuring it.
+The stencil's error estimate was fitted on `TUNING` alone. It was made stricter after a miss on the crossed waves of
+`FINAL`, and the `FRESH` kinds were then written to measure the result.
 """
 
 import zlib
@@ -79,6 +80,18 @@ FINAL = {
     "double shear layer": lambda x, y, k, w, r: (tanh((0.25 - abs(y - 0.5)) * 5 / w), 0.05 * wave(x)),
     "salt and pepper": lambda x, y, k, w, r: r.random((2, *x.shape)) < w / 3,
     "red noise": lambda x, y, k, w, r: r.normal(size=(2, *x.shape)).cumsum(1).cumsum(2),
+}
+FRESH = {
+    "cosine cells": lambda x, y, k, w, r: (cos(2 * pi * k * x) + wave(y, k), wave(x, k) - cos(2 * pi * k * y)),
+    "unequal crossed waves": lambda x, y, k, w, r: (wave(y, k + 1), 0.5 * wave(x, k)),
+    "skew shear": lambda x, y, k, w, r: (wave(x + y, k), -wave(x - y, k)),
+    "cubed sine": lambda x, y, k, w, r: (wave(x, k) ** 3, wave(x + y, k) ** 3),
+    "rectified wave": lambda x, y, k, w, r: (abs(wave(y, k)), abs(wave(x, k))),
+    "ripples": lambda x, y, k, w, r: (wave(radius(x, y), k + 1) * bump(x, y, 0.3),) * 2,
+    "diamond": lambda x, y, k, w, r: (abs(x - 0.5) + abs(y - 0.5) < w, 0 * x),
+    "cross": lambda x, y, k, w, r: (abs(y - 0.5) < w / 2, abs(x - 0.5) < w / 2),
+    "solid rotation": lambda x, y, k, w, r: swirl(x, y, radius(x, y) < w + 0.1),
+    "staircase": lambda x, y, k, w, r: (np.floor(4 * x), np.floor(3 * y)),
 }
 
 

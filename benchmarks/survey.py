@@ -1,6 +1,6 @@
 """The check of each emulator's answers, on states that people type in; and what it costs on the usual ones.
 
-    python survey.py [final | tuning | usual | cost] [MODEL ...]
+    python survey.py [final | fresh | tuning | usual | cost] [MODEL ...]
 
 Each time is asked for alone, so that it is accepted or rejected alone. An answer is *bad* if it errs by more than twice
 the card's worst, against the solver on a finer grid than the check's own.
@@ -11,7 +11,7 @@ import time
 
 import numpy as np
 from harness import SEED, TIMES, fresh_states
-from states import FINAL, TUNING, draw
+from states import FINAL, FRESH, TUNING, draw
 
 import shoal
 from shoal.ensemble.catalogue import solver_for
@@ -33,6 +33,10 @@ CASES = [
     (STENCILS, {"grid": 256, "viscosity": 0.002}, 1, {"refinement": 1.25}),
     (HEAT, {}, 4, {}),
 ]
+FRESH_CASES = [
+    (STENCILS, {"viscosity": viscosity}, count, {"refinement": refinement})
+    for viscosity, count, refinement in ((0.003, 6, 1.5), (0.005, 8, 2), (0.01, 6, 2), (0.002, 3, 1.4))
+]
 
 
 def fields(model, outputs):
@@ -51,8 +55,8 @@ def judge(model, initial, true):
     return len(inside), np.ravel(errors), np.ravel(accepted).astype(bool)
 
 
-def survey(kinds, wanted):
-    for names, settings, count, finer in CASES:
+def survey(kinds, cases, wanted):
+    for names, settings, count, finer in cases:
         models = [shoal.load(name, **settings).model for name in names if name in wanted]
         if not models:
             continue
@@ -109,4 +113,6 @@ if __name__ == "__main__":
     elif part == "usual":
         usual(chosen)
     else:
-        survey({"final": FINAL, "tuning": TUNING}[part], chosen)
+        survey(
+            {"final": FINAL, "fresh": FRESH, "tuning": TUNING}[part], FRESH_CASES if part == "fresh" else CASES, chosen
+        )

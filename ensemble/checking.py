@@ -55,7 +55,7 @@ class Checked(Wrapper):
         if len(rejected):
             own = varied(self.emulator).evaluate(rows_of(inputs, rejected[:1]), times)
             (errors,) = self._errors(own, rows_of(outputs, rejected[:1]))
-            first = np.argmax(errors > self.emulator.tolerance)
+            first = int(np.argmax(errors > self.emulator.tolerance))
             raise ShoalError(
                 f"{self.name} is too far off on {name_members(rejected.tolist())} (member {rejected[0]}: its error at "
                 f"t = {times[first]:g} is {errors[first]:.3g}, over the {self.emulator.tolerance:.3g} that its card "

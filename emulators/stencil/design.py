@@ -81,7 +81,7 @@ class StencilDesign:
             for member in np.flatnonzero((errors > limit).any(axis=1)):
                 doubted = np.flatnonzero(errors[member] > limit)
                 for grid in finer_grids:
-                    (finer,), (its_errors,) = on_grid(grid, initial[[member]], [times[place] for place in doubted])
+                    (finer,), (its_errors,) = on_grid(grid, initial[[member]], np.take(times, doubted).tolist())
                     with np.errstate(divide="ignore", invalid="ignore"):
                         gaps = relative_error(frames[member, doubted], finer)
                     errors[member, doubted] = gaps + its_errors

@@ -8,14 +8,16 @@ norms over the grid and both axes measure that:
     front = ‖w δ normal‖     slip = ‖w δ tangential‖     shear = ‖δ tangential‖
     ripple = ‖δ⁶ tangential‖/64     rough = ‖δ⁶q‖/64     curved = ‖δ²q‖/4
 
-The error of a frame has four sources, which add in squares:
+The error of a frame has five sources, which add in squares:
 
 - the fronts and ripples of that frame;
 - what the initial state held near the limit of the grid, or would steepen before the first frame. It fades as the
   spread ‖q − mean‖ does;
 - a small share of that which shifts the mean, and so outlasts a flow that decays;
 - slip and shear, once for each cell that the flow crosses. The tangential component is not conserved at a front, and
-  the splitting errs where the flow turns. This sum fades with the spread too.
+  the splitting errs where the flow turns. This sum fades with the spread too;
+- the whole error of the stride before, where the flow decays fast. It may lie in longer waves than the flow does, so
+  with a share s of the spread left, (1 − s) √s of it counts.
 
 The coefficients are the least that bound the error on the tuning half of `benchmarks/survey.py`, times a margin. All
 is in grid units, so they do not depend on the viscosity or the grid.
@@ -69,20 +71,21 @@ def estimate_errors(
         rough = roughness(initial[member]) * math.hypot(start.spread, 0.01 * start.size) / 64
         steep = math.hypot(start.front, start.slip)
         fading = math.sqrt((0.8 * start.curved) ** 2 + (2.2 * rough) ** 2 + (0.9 * steep) ** 2)
-        lasting = math.hypot(0.015 * start.curved, 0.16 * steep)
-        time_before, spread_before, carried_before = 0.0, start.spread, 0.0
+        lasting = math.hypot(0.1 * start.curved, 0.16 * steep)
+        time_before, spread_before, carried_before, error_before = 0.0, start.spread, 0.0, fading
         for index, time in enumerate(times):
             if time <= SAME_TIME:
                 continue
             now = _norms(frames[member, index], viscosity, padded)
             cells = now.speed * (time - time_before) * n
-            carried = carried_before * _share(now.spread, spread_before)
-            carried += cells * math.hypot(0.025 * now.slip, 0.0015 * now.shear)
+            left = _share(now.spread, spread_before)
+            carried = left * carried_before + cells * math.hypot(0.025 * now.slip, 0.0015 * now.shear)
             own = math.hypot(0.46 * now.front, 1.95 * now.ripple)
             error = math.sqrt(own**2 + (fading * _share(now.spread, start.spread)) ** 2 + lasting**2 + carried**2)
+            error = math.hypot(error, (1 - left) * math.sqrt(left) * error_before)
             errors[member, index] = error / (now.size + 1e-30)
             if abs(time - stride * round(time / stride)) <= SAME_TIME:
-                time_before, spread_before, carried_before = time, now.spread, carried
+                time_before, spread_before, carried_before, error_before = time, now.spread, carried, error
     return errors
 
 

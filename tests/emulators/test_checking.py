@@ -61,6 +61,14 @@ def test_usual_answers_are_the_emulators_own(name, settings):
     assert answer.attrs["model_hash"] == model.model.fingerprint
 
 
+def test_an_error_that_outlasts_a_decaying_flow_is_rejected():
+    initial = np.stack([a * np.sin(2 * np.pi * k * np.stack([Y, X])) for k in (6, 8) for a in (1, 1.5, 2, 2.4)])
+    model = shoal.load("burgers/stencil-coarse", viscosity=0.003)
+    true = frames(shoal.load("burgers/solver", viscosity=0.003).predict(initial, 0.25))
+    errors = relative_error(frames(model.predict(initial, 0.25, fallback=True)), true)
+    assert errors.max() < 2 * model.model.card.worst_error
+
+
 def test_the_stencil_clears_usual_and_uniform_states_without_the_solver(monkeypatch):
     monkeypatch.delattr("shoal.reference.burgers_solver.BurgersSolver.evaluate")
     initial = np.concatenate([states(32), np.zeros((1, 2, 64, 64)), np.ones((1, 2, 64, 64))])
