@@ -10,24 +10,24 @@ import numpy as np
 from shoal.physics.levee import Levee
 
 SETTINGS = """
-    TITLE=levee PX=1 PY=1 DX=0.2 DY=0.2 Mglob=250 TOTAL_TIME=20.0 RESULT_FOLDER=./ DEPTH_TYPE=DATA INI_UVZ=T
+    TITLE=levee PX=1 PY=1 DX=0.2 DY=0.2 Mglob=250 Nglob=250 TOTAL_TIME=20.0 RESULT_FOLDER=./ DEPTH_TYPE=DATA INI_UVZ=T
     NumberStations=4 PLOT_INTV_STATION=0.0001 PLOT_INTV=100.0 SCREEN_INTV=100.0 Cd=0.0 CFL=0.5 FroudeCap=3.0
     MinDepth=0.001 MinDepthFrc=0.001 DISPERSION=T VISCOSITY_BREAKING=F SHOW_BREAKING=F
 """
 
 
 def run_funwave(program, a, n):
-    """d*, and the seconds that it took. As in Shoal, odd n is run on half the basin."""
-    problem, rows = Levee(), 125 if n % 2 else 250
+    """d*, and the seconds that it took. The whole basin is run, as a wall along its middle changes d*."""
+    problem = Levee()
     first, (crossings,) = problem.crossings({"a": np.array([a]), "n": np.array([n])})
-    water = ~problem.solid(first, crossings)[:, :rows].T
+    water = ~problem.solid(first, crossings).T
     planes = dict(zip(("ETA", "U", "V"), problem.wave()[:, None] * water, strict=True))
     planes |= {"DEPTH": problem.depth() + 0 * water, "OBSTACLE": water}
-    planes["STATIONS"] = [(i, min(j, rows)) for i in (200, 201) for j in (125, 126)]
+    planes["STATIONS"] = [(i, j) for i in (200, 201) for j in (125, 126)]
     with tempfile.TemporaryDirectory() as folder:
         for name, values in planes.items():
             np.savetxt(Path(folder, name), values, "%.12g")
-        settings = [*SETTINGS.split(), f"Nglob={rows}", *(f"{name}_FILE={name}" for name in planes)]
+        settings = [*SETTINGS.split(), *(f"{name}_FILE={name}" for name in planes)]
         Path(folder, "input.txt").write_text("".join(setting.replace("=", " = ") + "\n" for setting in settings))
         began = time.perf_counter()
         subprocess.run(Path(program).resolve(), cwd=folder, stdout=subprocess.DEVNULL, check=True)

@@ -1,6 +1,7 @@
 """The levee solver and SciNet: speed, and agreement with FUNWAVE-TVD and the laboratory."""
 
 import sys
+from functools import reduce
 from pathlib import Path
 from typing import Annotated
 
@@ -12,14 +13,14 @@ from harness import SEED, seconds, use_one_core
 
 import shoal
 from shoal.ensemble.pictures import panels, save
-from shoal.physics.levee import GRAVITY
+from shoal.physics.levee import GRAVITY, Levee
 from shoal.reference.boussinesq.basin import Basin
 
 # Designs that played no part in choosing the scheme.
 OTHERS = "8.5,1 -7.3,2 9.2,1 6.4,3 -8.8,5 3.3,4 -2.1,3 9.1,3 8.2,4 2.2,5 -8.1,1 5.5,6 7.1,1 8.6,2 -5.7,5 1.4,2"
 
 app = typer.Typer(add_completion=False)
-Folder = Annotated[Path, typer.Argument(help="With funwave_dstar.csv, gauges/ and lab/.")]
+Folder = Annotated[Path, typer.Argument(help="With funwave_*.csv, gauges/ and lab/.")]
 
 
 def d_star(a, n, **settings):
@@ -37,9 +38,9 @@ def speed(funwave: Path | None = None):
     for route in ("shape", "latent"):
         took = seconds(lambda model=shoal.load("levee/scinet", route=route): model.predict(inputs))  # noqa: B008
         print(f"A million predictions by {route}: {took:.2f} s, or {took / full:.1f} solver runs")
-    for n, ours in ((2, full), (1, half)) if funwave else ():
-        level, took = run_funwave(funwave, 5, n)
-        print(f"FUNWAVE-TVD at (5, {n}): d* = {level:.6f} in {took:.1f} s ({took / ours:.0f}x)")
+    if funwave:
+        level, took = run_funwave(funwave, 5, 2)
+        print(f"FUNWAVE-TVD at (5, 2): d* = {level:.6f} in {took:.1f} s ({took / full:.0f}x)")
 
 
 @app.command()
@@ -51,14 +52,19 @@ def pairs(funwave: Path, designs: Annotated[list[str] | None, typer.Argument()] 
 
 @app.command()
 def gauges(folder: Folder, out: Path = Path("out/levee_gauges.png")):
-    """Against FUNWAVE-TVD's recorded answers."""
-    theirs = pd.read_csv(folder / "funwave_dstar.csv")
-    ours = shoal.load("levee/solver").predict(theirs[["a", "n"]])
+    """Against FUNWAVE-TVD's recorded answers on the whole basin. Those on half of it had a wall along the middle."""
+    drawn = pd.read_csv(folder / "funwave_dstar.csv").query("domain == 'full'")
+    repeated = pd.read_csv(folder / "funwave_sensitivity.csv").query("variant == 'full_domain'")
+    others = pd.read_csv(folder / "funwave_whole_basin.csv")
+    theirs = pd.concat([drawn, repeated, others], ignore_index=True)[others.columns]
+    theirs = theirs.fillna({name: getattr(Levee(), name) for name in others if name in Levee.uncertain})
+    inputs = theirs.drop(columns="d_star")
+    ours = shoal.load("levee/solver").predict(inputs)
     gaps = 1e3 * (ours["d_star"].values - theirs["d_star"])
-    print(theirs[["a", "n"]].assign(mm=gaps.round(2)).to_string(index=False))
+    print(inputs.assign(mm=gaps.round(2)).to_string(index=False))
     print(f"median {gaps.abs().median():.2f} mm, largest {gaps.abs().max():.2f} mm")
-    figure, grid = panels(3, 4, 3, 2)
-    for axes, row in zip(grid.flat, theirs[theirs["a"] % 1 == 0].itertuples(), strict=True):
+    figure, grid = panels(1, len(drawn), 3, 2.4)
+    for axes, row in zip(grid.flat, theirs[: len(drawn)].itertuples(), strict=True):
         series = pd.read_csv(folder / "gauges" / f"gauge_a{row.a:g}_n{row.n}.csv")
         axes.plot(series["t"], series["level"], color="0.7", linewidth=4, label="FUNWAVE-TVD")
         axes.plot(ours["gauge_time"], ours["gauge"][row.Index], label="levee/solver")
@@ -68,6 +74,31 @@ def gauges(folder: Folder, out: Path = Path("out/levee_gauges.png")):
         axes.label_outer()
     grid[0, 0].legend()
     save(figure, out)
+
+
+@app.command()
+def halves(count: int = 48):
+    """Half the basin against the whole, in mm: symmetric levees in the default sea, and then in random ones."""
+    random, gaps = np.random.default_rng(SEED), []
+    cases = [(10, 1, Levee()), (-10, 1, Levee())]
+    for index in range(2, count):
+        level = random.uniform(0.45, 0.7)
+        sea = {"water_level": level, "wave_height": level * random.uniform(-0.1, 0.2)}
+        sea |= {"wave_width": random.uniform(2, 15), "friction": random.choice([0, 0.002])}
+        cases.append((random.uniform(-10, 10), random.choice([1, 3, 5]), Levee(**sea if index > count / 3 else {})))
+    for a, n, problem in cases:
+        first, (crossings,) = problem.crossings({"a": np.array([a]), "n": np.array([n])})
+        solid, middle = problem.solid(first, crossings), problem.grid // 2
+        whole, half = peaks(problem, solid, mirrored=False), peaks(problem, solid[:, :middle], mirrored=True)
+        gaps.append(1e3 * np.abs(whole - np.hstack([half, half[:, ::-1]])).max())
+    print(f"The highest level of any cell differs by a median of {np.median(gaps):.2g}, and at most {max(gaps):.2g}")
+
+
+def peaks(problem, solid, mirrored):
+    """The highest surface in each cell, which is d* for a gauge there."""
+    start = problem.wave()[:, :, None] + np.zeros(solid.shape[1])
+    basin = Basin(problem.cell, problem.depth(), solid, start, problem.friction, mirrored=mirrored)
+    return reduce(np.maximum, (basin.state[0].copy() for _ in basin.march(problem.duration)))
 
 
 @app.command()

@@ -72,7 +72,7 @@ class Levee:
             check_positive(name, getattr(self, name))
         if not self.bed or not np.isfinite(self.bed).all() or (np.diff(np.array(self.bed)[:, 0]) <= 0).any():
             raise ShoalError(f"bed is {self.bed}: give [x, level] corners, in the order of x")
-        depth = self.water_level - self._bed_at(self.wave_x)
+        depth = self.depth_under_wave
         if not 0 < depth <= SIDE:
             raise ShoalError(f"the water under the wave is {depth:g} m deep: give a water_level above the bed there")
         limits = dict.fromkeys(("wave_x", "levee_x", "levee_to", "gauge_x", "gauge_y"), (0, SIDE)) | {
@@ -88,6 +88,11 @@ class Levee:
     @property
     def cell(self) -> float:
         return SIDE / self.grid
+
+    @property
+    def depth_under_wave(self) -> float:
+        """Of still water at the wave's crest."""
+        return float(self.water_level - self._bed_at(self.wave_x))
 
     def coordinates(self, times: Sequence[float]) -> Arrays:
         axis = (np.arange(self.grid) + 0.5) * self.cell
@@ -105,7 +110,7 @@ class Levee:
         """The surface above still water and the two velocities at t = 0, in each column."""
         far = np.abs(self.coordinates(())["x"] - self.wave_x) / self.wave_width
         surface = self.wave_height / np.cosh(np.minimum(far, 50)) ** 2
-        speed = np.sqrt(GRAVITY / (self.water_level - self._bed_at(self.wave_x)))
+        speed = np.sqrt(GRAVITY / self.depth_under_wave)
         return np.outer([1, speed, 0], surface)
 
     def lines(self, inputs: Arrays, along: np.ndarray) -> np.ndarray:

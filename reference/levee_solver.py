@@ -12,6 +12,9 @@ from shoal.physics.model import Device, Status, Unrestricted, count_of, failures
 from shoal.physics.problem import Arrays
 from shoal.reference.boussinesq.basin import Basin
 
+# Waves higher than this share of the depth magnify rounding errors until the two halves of a basin differ by 0.05 mm.
+_HIGHEST_SYMMETRIC_WAVE = 0.2
+
 
 @dataclass(frozen=True)
 class LeveeSolver(Unrestricted):
@@ -21,7 +24,7 @@ class LeveeSolver(Unrestricted):
     method: ClassVar[str] = "Boussinesq equations, finite volumes"
     scope: ClassVar[str] = "any setting, and any levee within the basin"
     # Raise the revision with any change to the answers, and make the shipped table anew.
-    fingerprint: ClassVar[str] = "levee/solver revision 1"
+    fingerprint: ClassVar[str] = "levee/solver revision 2"
 
     def cost(self, times: Sequence[float]) -> float:
         return 8e-10 * self.problem.grid**3 * self.problem.duration
@@ -61,16 +64,22 @@ class LeveeSolver(Unrestricted):
         cells = np.minimum(place.astype(int), grid - 2) + np.array([[0, 0], [0, 1], [1, 0], [1, 1]])
         return cells[:, 0], cells[:, 1], (1 - np.abs(cells - place)).prod(axis=1)
 
+    def _stays_symmetric(self, solid: np.ndarray) -> bool:
+        """Whether the water around this levee remains its own mirror image in the basin's middle line."""
+        problem = self.problem
+        gentle = abs(problem.wave_height) <= _HIGHEST_SYMMETRIC_WAVE * problem.depth_under_wave
+        return gentle and problem.grid % 2 == 0 and np.array_equal(solid, solid[:, ::-1])
+
     def _solve(self, solid: np.ndarray, times: Sequence[float]) -> Arrays | None:
-        """A levee that is its own mirror image is run on half the basin, with a wall along the middle."""
+        """A symmetric flow is run on half the basin, with a mirror along the middle."""
         problem, (columns, rows, weights) = self.problem, self._gauge()
         weights = weights * ~solid[columns, rows]
         mirror = np.arange(problem.grid)
-        if problem.grid % 2 == 0 and np.array_equal(solid, solid[:, ::-1]):
+        if mirrored := self._stays_symmetric(solid):
             mirror = np.minimum(mirror, mirror[::-1])
         kept, depth = solid[:, : mirror.max() + 1], problem.depth()
         start = np.broadcast_to(problem.wave()[:, :, np.newaxis], (3, *kept.shape))
-        basin = Basin(problem.cell, depth, kept, start, problem.friction, problem.dispersion)
+        basin = Basin(problem.cell, depth, kept, start, problem.friction, problem.dispersion, mirrored)
 
         surface, around, clock, readings = basin.state[0], (columns, mirror[rows]), [], []
         frames, waiting, shares = np.zeros((len(times), *kept.shape), np.float32), 0, dict[int, float]()

@@ -19,7 +19,8 @@ class Basin:
     """`depth` is that of still water in each column, negative on land. `solid` and `state` are indexed (x, y).
 
     `state` holds the surface above still water and the two velocities, and is a view that follows the march.
-    `friction` is C in the bed stress C |u| u.
+    `friction` is C in the bed stress C |u| u. A `mirrored` basin is the half, at low y, of one that is its own mirror
+    image: beyond its last row lies open water, and not a wall.
     """
 
     def __init__(
@@ -30,6 +31,7 @@ class Basin:
         state: np.ndarray,
         friction: float = 0.0,
         dispersive: bool = True,
+        mirrored: bool = False,
     ) -> None:
         self._layout = layout = Layout.of(*solid.shape)
         self._cell, self._friction = cell, friction
@@ -38,6 +40,11 @@ class Basin:
         still = np.where(solid, SOLID, depth[:, np.newaxis])
         self._depth[:], self._fade[:] = SOLID, -1
         layout.cells(self._depth)[0] = still
+        if mirrored:
+            # With the last row's bed, the ghosts beyond it hold water, and the faces between take the usual fluxes.
+            # The dispersive step needs no more: it passes nothing through a plane of symmetry, as through a wall.
+            end = (GHOSTS + layout.rows) * layout.width
+            self._depth[end : end + layout.width] = self._depth[end - layout.width : end]
         self.state = layout.cells(self._state)
         self.state[:] = np.where(solid, 0, [np.maximum(state[0], -still), *(state[1:] * (state[0] > -still))])
         reflect(self._state, layout)

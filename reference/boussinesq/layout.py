@@ -3,6 +3,7 @@
 A plane is flat, with x along its rows, and `GHOSTS` mirror cells beyond each wall. A state is three planes:
 the surface above still water, and the velocity along x and y. The depth is a plane of its own, in which solid
 cells and ghosts are a bed far above the water: nothing crosses their faces, and they push back with the pressure alone.
+The exception is the row of ghosts beyond a plane of symmetry, which has the bed of the row that it mirrors.
 """
 
 from typing import NamedTuple

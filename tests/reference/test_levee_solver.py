@@ -5,6 +5,7 @@ import pytest
 import shoal
 from shoal.ensemble.table_recipe import LEVEE_TABLE
 from shoal.physics.levee import Levee
+from shoal.reference.boussinesq.basin import Basin
 
 COARSE = {"grid": 100}
 
@@ -14,19 +15,62 @@ def solve(inputs, times=None, **settings):
 
 
 def test_d_star_is_that_of_funwave_and_of_the_shipped_table():
-    """The values are those of FUNWAVE-TVD (Shi et al. 2012, commit f6c17e0) on the same grid."""
-    pairs = {"a": [-10, 0, 10, -5, 5, 10], "n": [1, 1, 1, 2, 3, 6]}
+    """The values are those of FUNWAVE-TVD (Shi et al. 2012, commit f6c17e0) on the same grid, and the whole basin.
+
+    At (10, 1) two bores meet at the gauge in a jet two cells wide. A wall along the middle would put d* 5 mm too high.
+    """
+    pairs = {"a": [10, -10, 5, -5, 10, 10], "n": [1, 1, 1, 2, 2, 6]}
     answer = solve(pairs)
-    np.testing.assert_allclose(
-        answer["d_star"], [0.528713, 0.535627, 0.556032, 0.537084, 0.530337, 0.516101], atol=7e-4
-    )
-    assert answer["peak_at_end"].values.tolist() == [0, 0, 0, 1, 1, 0]
+    assert answer["d_star"][0].item() == pytest.approx(0.55138, abs=2.5e-3)
+    np.testing.assert_allclose(answer["d_star"][1:], [0.52870, 0.536648, 0.537084, 0.520377, 0.516101], atol=7e-4)
+    assert answer["peak_at_end"].values.tolist() == [0, 0, 1, 1, 0, 0]
     np.testing.assert_allclose(answer["gauge"].max("gauge_time"), answer["d_star"], atol=3e-4)
     table = pd.read_csv(LEVEE_TABLE).set_index(["a", "n"])
     assert len(table) == 12_006
     np.testing.assert_allclose(
         answer["d_star"], table.loc[list(zip(*pairs.values(), strict=True)), "d_star"], atol=5e-6
     )
+
+
+@pytest.mark.parametrize(
+    ("a", "n", "settings"),
+    [
+        (10, 1, {}),
+        (-10, 1, COARSE),
+        (0, 2, COARSE | {"gauge_y": 31.3, "wave_height": 0.1}),
+        (6.4, 3, COARSE | {"gauge_x": 33, "gauge_y": 12, "water_level": 0.6, "wave_width": 2}),
+        (-7.7, 5, COARSE | {"gauge_y": 25.2, "friction": 0.002, "dispersion": False}),
+        (4, 1, {"grid": 64, "levee_from": 20, "levee_to": 30, "bed": ((0, 0),), "wave_height": -0.08}),
+        (10, 1, COARSE | {"wave_height": 0.4}),
+    ],
+)
+def test_a_symmetric_levee_gives_the_answer_of_the_whole_basin(a, n, settings):
+    from scipy.interpolate import RegularGridInterpolator
+
+    problem = Levee(**settings)
+    first, (crossings,) = problem.crossings({"a": np.array([a]), "n": np.array([n])})
+    solid, bed, axis = problem.solid(first, crossings), -problem.depth()[:, None], problem.coordinates(())["x"]
+    assert np.array_equal(solid, solid[:, ::-1])
+    start = problem.wave()[:, :, None] + np.zeros(problem.grid)
+    whole = Basin(problem.cell, problem.depth(), solid, start, problem.friction, problem.dispersion)
+
+    def level():
+        return problem.water_level + np.where(solid, bed, np.maximum(whole.state[0], bed))
+
+    gauge = problem.gauge_x, problem.gauge_y
+    d_star = max(RegularGridInterpolator((axis, axis), level())(gauge) for _ in whole.march(20))
+    answer = solve({"a": a, "n": n}, [20], **settings)
+    assert answer["d_star"].item() == pytest.approx(d_star, abs=5e-6)
+    np.testing.assert_allclose(answer["level"][0, 0], level(), atol=2e-5)
+
+
+def test_d_star_does_not_jump_where_a_levee_ceases_to_be_symmetric():
+    """These two differ by two cells on one flank. With `levee_x` on a cell's edge, an end would move as well."""
+    problem, pairs = Levee(levee_x=25.1), {"a": np.array([9.8, 9.8]), "n": np.array([1, 1.0001])}
+    first, crossings = problem.crossings(pairs)
+    solids = [problem.solid(first, crossed) for crossed in crossings]
+    assert [np.array_equal(solid, solid[:, ::-1]) for solid in solids] == [True, False]
+    assert np.ptp(solve(pairs, levee_x=25.1)["d_star"].values) < 3e-4
 
 
 def test_the_levee_covers_the_cells_of_its_line():
