@@ -11,19 +11,21 @@ _MOST_POINTS = 2500
 
 
 def latent_plane(model: TableEmulator) -> xr.Dataset:
-    """For every row of the table that it was fitted to."""
+    """The latent values and the first output for every row of the table, and each output's RMSE."""
     rows, output = model.rows, model.card.outputs[0]
     inputs = {name: rows[name] for name in model.card.inputs}
     found = {"predicted": model.evaluate(inputs, ())[output], "true": rows[output], "held_out": rows["held_out"]}
-    numbers = {
-        name: values for name, values in inputs.items() if values.ndim == 1 and name not in (*found, "latent", "row")
-    }
+    errors = {"held_out_error": model.errors(), "training_error": model.errors(held_out=False)}
+    taken = (*found, *errors, "latent", "row", "output")
+    numbers = {name: values for name, values in inputs.items() if values.ndim == 1 and name not in taken}
     colour, size = (
         next((name for name in names if name in numbers), "") for names in (model.card.choices, model.card.intervals)
     )
     return xr.Dataset(
         {name: ("row", values) for name, values in (numbers | found).items()}
-        | {"latent": (("row", "neuron"), model.encode(inputs))},
+        | {"latent": (("row", "neuron"), model.encode(inputs))}
+        | {name: ("output", list(by_output.values())) for name, by_output in errors.items()},
+        coords={"output": list(model.card.outputs)},
         attrs={"model": model.name, "output": output, "colour": colour, "size": size},
     )
 

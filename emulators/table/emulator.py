@@ -66,6 +66,12 @@ class TableEmulator:
     def rows(self) -> Arrays:
         return {name.removeprefix("rows."): values for name, values in self.weights.items() if name.startswith("rows.")}
 
+    def errors(self, held_out: bool = True) -> dict[str, float]:
+        """Each output's RMSE, in its own units, on the rows that were held out, or else on those trained on."""
+        rows = rows_of(self.rows, self.rows["held_out"] == held_out)
+        answers = self.evaluate({name: rows[name] for name in self.card.inputs}, ())
+        return {name: float(np.sqrt(np.mean((answers[name] - rows[name]) ** 2))) for name in self.card.outputs}
+
     def outputs(self, times: Sequence[float]) -> Mapping[str, Variable]:
         return {name: self.problem.outputs[name] for name in (*self.card.outputs, *self.card.flags)}
 

@@ -125,7 +125,8 @@ class Fitting:
         errors = {name: answers[name] - true for name, true in course.outputs.items()}
         shaped = any(block.shape[1] > 1 for block in observations(course.problem, rows_of(course.inputs, slice(1))))
         reach = 1.05 * model.distances(rows_of(course.inputs, course.held_out)).max() if shaped else 0
-        rms = (np.sqrt(np.mean(errors[card.outputs[0]][rows] ** 2)) for rows in (course.held_out, ~course.held_out))
+        # The card has room for one figure, which must understate no output's error.
+        rms = (np.max(list(model.errors(held_out).values())) for held_out in (True, False))
         reach, error, training_error = (float(f"{figure:.3g}") for figure in (reach, *rms))
         residuals = Residuals.of({name: reduce_errors(e[course.held_out], timed=False) for name, e in errors.items()})
         return replace(

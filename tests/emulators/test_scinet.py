@@ -102,6 +102,22 @@ def test_a_table_of_parameters_trains_and_resumes_to_the_same_model(table, tmp_p
     assert len(draw_explanation(shoal.explain(tmp_path / "whole")).axes) == 3
 
 
+def test_each_output_has_its_own_error(table, tmp_path):
+    """The second output is noise, which no fit can follow."""
+    rows = pd.read_csv(table["data"]).assign(noise=np.random.default_rng(1).normal(0, 4, 400))
+    rows.to_csv(table["data"], index=False)
+    model = shoal.train(table | {"outputs": ["z", "noise"], "epochs": 40}, tmp_path / "model", workers=0)
+    explanation = shoal.explain(tmp_path / "model")
+    for name, chosen in (("held_out_error", explanation["held_out"]), ("training_error", ~explanation["held_out"])):
+        some = rows[chosen.values]
+        answer = model.predict(some[["x", "k"]])
+        true = {output: np.sqrt(np.mean((answer[output].values - some[output]) ** 2)) for output in ("z", "noise")}
+        assert explanation[name].to_series().to_dict() == pytest.approx(true, rel=1e-4)
+    errors = explanation["held_out_error"].to_series()
+    assert errors["z"] < 1e-3 < 3 < errors["noise"]
+    assert model.model.card.error == pytest.approx(errors["noise"], rel=0.01)
+
+
 def test_beta_draws_the_latent_towards_a_unit_normal(table, tmp_path):
     table["network"] |= {"beta": 1, "noise": 0.1}
     shoal.train(table, tmp_path / "model")
