@@ -47,7 +47,7 @@ def predict(
     out: Annotated[Path, Option(help=".nc or .zarr for everything, .csv for the quantities.")],
     times: Annotated[str | None, Option(help="Such as 0.1,0.5. [default: 0.1, 0.2, ..., 1]")] = None,
     settings: Settings = None,
-    fallback: Annotated[bool, Option("--fallback", help="Let the solver answer what is out of range.")] = False,
+    fallback: Annotated[bool, Option("--fallback", help="Let the solver answer what the emulator cannot.")] = False,
     device: Device = "auto",
 ) -> None:
     """Run a model on given inputs."""

@@ -13,6 +13,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from shoal.emulators.table.emulator import TableEmulator
 from shoal.ensemble import catalogue, summary
 from shoal.physics.model import Model
 from shoal.physics.progress import Progress, Report
@@ -54,13 +55,17 @@ def progress_bars() -> Iterator[Report]:
 
 def show_models(names: Sequence[str] = ()) -> None:
     table = Table("model", "method", "error", "covers", box=box.SIMPLE_HEAD)
-    table.columns[0].no_wrap = True
+    table.columns[0].no_wrap = table.columns[2].no_wrap = True
     for name in names or catalogue.names():
         model = cast(Model, catalogue.load_model(name, {}))
-        table.add_row(
-            name, model.method, f"{model.card.error:.2g}" if isinstance(model, catalogue.EMULATORS) else "", model.scope
-        )
+        table.add_row(name, model.method, _error_of(model), model.scope)
     Console(markup=False).print(table)
+
+
+def _error_of(model: Model) -> str:
+    if isinstance(model, TableEmulator):
+        return "\n".join(f"{output} {error:.2g}" for output, error in model.errors().items())
+    return f"{model.card.error:.2g}" if isinstance(model, catalogue.EMULATORS) else ""
 
 
 def show_statistics(tree: xr.DataTree) -> None:
@@ -115,9 +120,13 @@ def _show_table(cells: pd.DataFrame) -> None:
 
 def show_explanation(explanation: xr.Dataset) -> None:
     if "latent" in explanation:
-        for held_out, rows in explanation[["predicted", "true"]].groupby(explanation["held_out"]):
-            error = ((rows["predicted"] - rows["true"]) ** 2).mean().item() ** 0.5
-            print(f"RMSE on {rows.sizes['row']:,} rows {'held out' if held_out else 'trained on'}: {error:.3g}")
+        held_out = explanation["held_out"].values
+        for label, rows, name in (
+            ("trained on", ~held_out, "training_error"),
+            ("held out", held_out, "held_out_error"),
+        ):
+            errors = ", ".join(f"{output} {error:.3g}" for output, error in explanation[name].to_series().items())
+            print(f"RMSE on {rows.sum():,} rows {label}: {errors}")
         return
     from shoal.ensemble.explanation import around_the_point
 

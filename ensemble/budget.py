@@ -52,7 +52,7 @@ class Budget:
             model = plan.crossed
             while isinstance(model, Across):
                 inputs, model = model.flatten(inputs), model.inner
-            outside, runs = outside + len(guard.inner.objections(inputs)), runs + count_of(inputs)
+            outside, runs = outside + guard.solver_runs(inputs, plan.times), runs + count_of(inputs)
         self.add("outside the emulator's range", guard.solver, members * outside / runs, plan)
 
     def announce(self, report: Report) -> None:

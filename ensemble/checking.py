@@ -16,6 +16,8 @@ from shoal.physics.problem import Arrays
 
 # The share of members that the estimate does not clear is found by running the emulator on up to this many.
 _MOST_TRIED = 32
+# Raise this with any change to which answers are accepted.
+_REVISION = 1
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,10 @@ class Checked(Wrapper):
     emulator: Emulator
     solver: Model
     every: bool
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{self.inner.fingerprint}, checked by revision {_REVISION}"
 
     def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
         outputs = self.inner.evaluate(inputs, times, device)

@@ -1,11 +1,12 @@
 """The model that sends an emulator's doubtful members to the solver."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from shoal.emulators.emulator import Emulator
+from shoal.ensemble.checking import Checked, checked
 from shoal.ensemble.wrappers import varied
 from shoal.physics.errors import ShoalError
 from shoal.physics.free import FreeProblem
@@ -17,7 +18,7 @@ from shoal.physics.problem import Arrays, Variable
 class Guard(Wrapper):
     """Answers as the emulator does, except for members outside its range or for which it fails.
 
-    Those go to the solver, or fail if there is none. `physics` says whether the emulator checks its own residual.
+    Those go to the solver, or fail if there is none. `physics` says whether its answers are `Checked`.
     """
 
     solver: Model | None
@@ -71,6 +72,12 @@ class Guard(Wrapper):
         """The members that are known beforehand to be outside the emulator's range."""
         return self.inner.objections(inputs) if self._covers(times) else dict.fromkeys(range(count_of(inputs)), "")
 
+    def solver_runs(self, inputs: Arrays, times: Sequence[float]) -> int:
+        """How many members are outside the range, or will need the solver for their check."""
+        outside = list(self.doubts(inputs, times))
+        inside = rows_of(inputs, np.delete(np.arange(count_of(inputs)), outside))
+        return len(outside) + (self.inner.solver_runs(inside, times) if isinstance(self.inner, Checked) else 0)
+
     def _covers(self, times: Sequence[float]) -> bool:
         try:
             self.inner.check(times)
@@ -87,5 +94,5 @@ class Guard(Wrapper):
 
 
 def guarded(model: Model, solver: Model | None, physics: bool) -> Guard:
-    checked = replace(model, checked=True) if physics and isinstance(model, Emulator) else model
-    return Guard(varied(checked), solver and varied(solver), physics=checked is not model)
+    inner = checked(model, solver) if physics and solver and isinstance(model, Emulator) else varied(model)
+    return Guard(inner, solver and varied(solver), physics=isinstance(inner, Checked))

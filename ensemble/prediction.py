@@ -14,7 +14,9 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from shoal.emulators.devices import DeviceChoice, choose_device
+from shoal.emulators.emulator import Emulator
 from shoal.ensemble.catalogue import EMULATORS, has_solver, solver_for
+from shoal.ensemble.checking import Checked, checked
 from shoal.ensemble.function import Function
 from shoal.ensemble.guard import guarded
 from shoal.ensemble.inputs import check_inputs, check_times, member_bytes, name_members, read_arrays
@@ -62,11 +64,13 @@ class Predictor:
     ) -> xr.Dataset:
         """Answer (member, component, x, y) initial states at `times`, or members given as named columns.
 
-        What the model was not validated on is refused, unless `fallback` lets the problem's solver
-        answer it. The dataset's `status` says who answered each member.
+        What the model was not validated on is refused, and so is an answer that fails its check, unless
+        `fallback` lets the problem's solver answer instead. The dataset's `status` says who answered each member.
         """
         model, arrays, times = self.admit(inputs, times, fallback)
         outputs = evaluate(model, arrays, times, device)
+        if isinstance(model, Checked):
+            model.refuse_rejected(arrays, times, outputs)
         if failed := np.flatnonzero(outputs["status"] == Status.FAILED).tolist():
             first = explain_failures(model, arrays, outputs)["reason"][failed[0]]
             warnings.warn(f"{model.name} failed on {name_members(failed)}, left as NaN: {first}", stacklevel=2)
@@ -78,7 +82,9 @@ class Predictor:
         problem, model = own.problem, varied(own)
         can_fall_back = isinstance(own, EMULATORS) and has_solver(problem)
         if fallback and can_fall_back:
-            model = guarded(own, solver_for(problem), physics=False)
+            model = guarded(own, solver_for(problem), physics=True)
+        elif isinstance(own, Emulator):
+            model = checked(own, solver_for(problem))
         fix = "; --fallback (fallback=True) uses the solver there" * (can_fall_back and not fallback)
         times = check_times(problem, times)
         model.check(times)

@@ -15,6 +15,7 @@ from pydantic_core import from_json, to_json
 from shoal.cluster.serving import umbridge
 from shoal.cluster.serving.messages import NPZ, Call, Limits, Prediction, Refusal, Reply
 from shoal.emulators.devices import DeviceChoice
+from shoal.ensemble.checking import Checked
 from shoal.ensemble.function import Function
 from shoal.ensemble.guard import Guard
 from shoal.ensemble.inputs import member_bytes
@@ -100,10 +101,13 @@ class Replica:
 
     def _check_work(self, model: Model, inputs: Arrays, times: tuple[float, ...], wanted_as: str) -> None:
         seconds = count_of(inputs) * model.cost(times)
-        if isinstance(model, Guard) and model.solver:
-            seconds += len(model.doubts(inputs, times)) * model.solver.cost(times)
         size = count_of(inputs) * member_bytes(model.outputs(times), model.problem.coordinates(times))
         size *= 1 if wanted_as == NPZ else _JSON_GROWTH
+        if isinstance(model, Guard | Checked) and model.solver and size <= self._limits.answer_bytes:
+            # Counting the solver's runs takes a run of the emulator, so it is done only where they could matter.
+            each = model.solver.cost(times)
+            if seconds <= self._limits.seconds < seconds + count_of(inputs) * each:
+                seconds += model.solver_runs(inputs, times) * each
         if seconds > self._limits.seconds or size > self._limits.answer_bytes:
             raise Refusal(
                 413, f"this takes about {seconds:.2g} s and {size / 1e6:.2g} MB: ask for less, or submit a study"
@@ -141,7 +145,12 @@ class Replica:
 
 
 def _write(admitted: _Admitted, outputs: Arrays) -> Reply:
-    call, model, _, times, _ = admitted
+    call, model, inputs, times, _ = admitted
+    if isinstance(model, Checked):
+        try:
+            model.refuse_rejected(inputs, times, outputs)
+        except ShoalError as error:
+            return _refusal(error)
     outputs.pop("reason", None)  # a function's error may hold the server's paths and secrets
     if call.action == "Evaluate":
         if outputs["status"][0] == Status.FAILED:

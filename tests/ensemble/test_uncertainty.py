@@ -13,9 +13,7 @@ from ruamel.yaml import YAML
 from scipy import stats
 
 import shoal
-from shoal.emulators.residual_check import residuals
 from shoal.ensemble.preparation import prepare_study
-from shoal.physics.burgers import Burgers
 from support import ROOT, UNIT, Interrupt, files, interrupt_at, states
 
 OWN = ROOT / "examples" / "own"
@@ -216,23 +214,6 @@ def test_the_budget_also_stops_members_that_fail_unforeseen(corrected, tmp_path,
     tree = shoal.run(study | {"solver_budget": 5}, tmp_path / "study.zarr", workers=0)
     np.testing.assert_array_equal(tree["members/status"], tree["members/x"] >= 0.5)
     np.testing.assert_array_equal(tree["members/q"], tree["members/x"])
-
-
-def test_a_large_physics_residual_goes_to_the_solver(study, tmp_path):
-    folder = shutil.copytree(ROOT / "emulators" / "shipped" / "burgers" / "stencil", tmp_path / "strict")
-    (folder / "residuals.json").write_text(
-        json.dumps(json.loads((folder / "residuals.json").read_text()) | {"physics": 1.8})
-    )
-    study |= {"model": folder, "members": 24}
-    members = shoal.run(study, tmp_path / "physics.zarr")["members"].to_dataset()
-    pair = shoal.load("burgers/stencil").predict(members["initial"], [0.1, 0.102])
-    before, after = np.stack([pair["u"], pair["v"]], axis=2).swapaxes(0, 1)
-    plain = type("Plain", (), {name: getattr(Burgers(), name) for name in ("tendency", "coordinates", "periodic")})
-    expected = residuals(plain, before, after, 0.002)
-    np.testing.assert_allclose(residuals(Burgers(), before, after, 0.002), expected, rtol=1e-3)
-    assert 0 < (expected > 1.8).sum() < 24
-    np.testing.assert_array_equal(members["status"], expected > 1.8)
-    assert not shoal.run(study | {"guard": "range"}, tmp_path / "range.zarr")["members/status"].any()
 
 
 def test_the_example_function_is_corrected_to_ishigami(tmp_path):
