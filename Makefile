@@ -2,7 +2,7 @@ VENV := $(CURDIR)/.venv
 PYTHON := $(VENV)/bin/python
 CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool))))
 READY := $(VENV)/.ready
-LAYERS := cluster ensemble emulators reference physics
+LAYERS := cluster ensemble emulators reference physics core
 
 .PHONY: demo test lint setup wheel bench
 

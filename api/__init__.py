@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from shoal.physics.errors import ShoalError
-from shoal.physics.progress import Progress, Report, silent
+from shoal.core.errors import ShoalError
+from shoal.core.progress import Progress, Report, silent
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 
     from shoal.cluster.jobs import Job
     from shoal.emulators.devices import DeviceChoice
-    from shoal.ensemble.catalogue import Named
-    from shoal.ensemble.documents import Source
-    from shoal.ensemble.prediction import Predictor
-    from shoal.ensemble.workers import Workers
+    from shoal.ensemble.running.catalogue import Named
+    from shoal.ensemble.running.prediction import Predictor
+    from shoal.ensemble.running.workers import Workers
+    from shoal.ensemble.spec.documents import Source
 
 __all__ = [
     "Progress",
@@ -41,8 +41,8 @@ __all__ = [
 
 def load(model: Named, /, **settings: Any) -> Predictor:
     """A model by name, a folder written by `train`, or a function. Keywords set its problem: `viscosity`, `grid`."""
-    from shoal.ensemble.catalogue import load_model
-    from shoal.ensemble.prediction import Predictor
+    from shoal.ensemble.running.catalogue import load_model
+    from shoal.ensemble.running.prediction import Predictor
 
     return Predictor(load_model(model, settings))
 
@@ -61,15 +61,15 @@ def run(
     `workers` is a number of Ray actors, 0 for no Ray, or a `pool`. By default a small study runs in
     this process, and a large one on an embedded Ray, or on the cluster at `address`.
     """
-    from shoal.cluster.placement import hire, monitored
-    from shoal.ensemble.lifecycle import known_profiles
-    from shoal.ensemble.place import locate
-    from shoal.ensemble.preparation import prepare_study
-    from shoal.ensemble.run import run_study
+    from shoal.cluster.placement import monitored, start_workers
+    from shoal.ensemble.methods.setup import set_up_study
+    from shoal.ensemble.methods.study import run_study
+    from shoal.ensemble.store.paths import locate
+    from shoal.ensemble.store.store import known_profiles
 
-    prepared = prepare_study(study, known_profiles(locate(out)), progress)
+    setup = set_up_study(study, known_profiles(locate(out)), progress)
     with monitored(progress, address, workers) as report:
-        return run_study(prepared, out, partial(hire, workers=workers, device=device, address=address), report)
+        return run_study(setup, out, partial(start_workers, workers=workers, device=device, address=address), report)
 
 
 def validate(
@@ -90,19 +90,21 @@ def validate(
 
     The store `out` keeps the reference's solves, for any further model that is validated into it.
     """
-    from shoal.cluster.placement import hire, monitored
-    from shoal.ensemble.lifecycle import known_profiles
-    from shoal.ensemble.place import locate
-    from shoal.ensemble.validation import prepare_validation, run_validation
+    from shoal.cluster.placement import monitored, start_workers
+    from shoal.ensemble.methods.validation import prepare_validation, run_validation
+    from shoal.ensemble.store.paths import locate
+    from shoal.ensemble.store.store import known_profiles
 
     validation = prepare_validation(model, against, study, members, ranks, settings or {}, known_profiles(locate(out)))
     with monitored(progress, address, workers) as report:
-        return run_validation(validation, out, partial(hire, workers=workers, device=device, address=address), report)
+        return run_validation(
+            validation, out, partial(start_workers, workers=workers, device=device, address=address), report
+        )
 
 
 def rank(store: str | Path | xr.DataTree, by: str | None = None, *, descending: bool = False) -> pd.DataFrame:
     """A finished study's quantities as a table, with its designs ranked by a column such as `d_star_q0.95`."""
-    from shoal.ensemble.summary import open_study, ranking
+    from shoal.ensemble.report.summary import open_study, ranking
 
     return ranking(open_study(store), by, descending)
 
@@ -110,7 +112,7 @@ def rank(store: str | Path | xr.DataTree, by: str | None = None, *, descending: 
 def report(store: str | Path | xr.DataTree, out: str | Path) -> None:
     """Write a finished study as one self-contained HTML page."""
     from shoal.ensemble.report.page import write_report
-    from shoal.ensemble.summary import open_study
+    from shoal.ensemble.report.summary import open_study
 
     write_report(open_study(store), Path(out))
 
@@ -143,10 +145,10 @@ def pool(
     workers: int | None = None, *, device: DeviceChoice = "auto", address: str | None = None
 ) -> AbstractContextManager[Workers]:
     """Ray actors that stay warm between studies: `with shoal.pool(8) as p: shoal.run(..., workers=p)`."""
-    from shoal.cluster.placement import hire
-    from shoal.physics.model import Needs
+    from shoal.cluster.placement import start_workers
+    from shoal.core.model import Needs
 
-    return hire(float("inf"), Needs(gpu=True), workers=workers, device=device, address=address)
+    return start_workers(float("inf"), Needs(gpu=True), workers=workers, device=device, address=address)
 
 
 def train(
@@ -159,13 +161,13 @@ def train(
     progress: Report = silent,
 ) -> Predictor:
     """Train, or resume training, an emulator into the folder `out`, on Ray workers (0 for no Ray)."""
-    from shoal.cluster.placement import hire_one, monitored, start_training
-    from shoal.ensemble.teaching import plan_recipe, run_recipe
+    from shoal.cluster.placement import monitored, start_one_worker, start_training
+    from shoal.ensemble.methods.training import plan_recipe, run_recipe
 
     planned = plan_recipe(recipe, progress)
     placing: dict[str, Any] = {"workers": workers, "device": device, "address": address}
     with monitored(progress, address, workers) as report:
-        run_recipe(planned, out, partial(start_training, **placing), partial(hire_one, **placing), report)
+        run_recipe(planned, out, partial(start_training, **placing), partial(start_one_worker, **placing), report)
     return load(Path(out).absolute())
 
 
@@ -179,6 +181,6 @@ def explain(
     **settings: Any,
 ) -> xr.Dataset:
     """DeepLIFT scores and the effective stencil of an FNO or a ResNet at one point, for a given or a drawn state."""
-    from shoal.ensemble import explanation
+    from shoal.ensemble.methods import explanation
 
     return explanation.explain(load(model, **settings).model, initial, point, component)

@@ -13,7 +13,7 @@ import typer
 from typer import Argument, Option
 
 import shoal
-from shoal.physics.errors import ShoalError
+from shoal.core.errors import ShoalError
 from shoal.service import Address, Device, Workers, service
 
 app = typer.Typer(
@@ -51,7 +51,7 @@ def predict(
     device: Device = "auto",
 ) -> None:
     """Run a model on given inputs."""
-    from shoal.ensemble.export import check_destination, write_prediction
+    from shoal.ensemble.running.export import check_destination, write_prediction
 
     predictor = shoal.load(model, **_settings(settings))
     check_destination(out, inputs)
@@ -81,7 +81,7 @@ def run(
 ) -> None:
     """Run a study and print its statistics."""
     from shoal.display import progress_bars, show_statistics
-    from shoal.ensemble.pictures import check_picture, draw_overview, save
+    from shoal.ensemble.report.pictures import check_picture, draw_overview, save
 
     if plot:
         check_picture(plot)
@@ -113,8 +113,8 @@ def validate(
 ) -> None:
     """Measure a model against a reference on the same members."""
     from shoal.display import progress_bars, show_validation
-    from shoal.ensemble.pictures import check_picture, draw_validation, save
-    from shoal.ensemble.validation import check_error
+    from shoal.ensemble.methods.validation import check_error
+    from shoal.ensemble.report.pictures import check_picture, draw_validation, save
 
     if plot:
         check_picture(plot)
@@ -155,7 +155,7 @@ def rank(
     descending: Annotated[bool, Option("--descending", help="Put the highest first.")] = False,
 ) -> None:
     """Write a study's quantities as a table, with its designs ranked."""
-    from shoal.ensemble.export import write_ranking
+    from shoal.ensemble.running.export import write_ranking
 
     write_ranking(shoal.rank(store, by, descending=descending), out)
     print(f"Table: {out}")
@@ -164,7 +164,7 @@ def rank(
 @app.command()
 def demo(out: Annotated[Path, Option(help="The folder for its store and picture.")] = Path("out")) -> None:
     """Run 4,096 perturbations of one Burgers state on an embedded Ray."""
-    from shoal.ensemble.workers import cores
+    from shoal.ensemble.running.workers import cores
 
     study = Path(str(files("shoal") / "demo" / "study.yaml"))
     run(study, str(out / "demo.zarr"), workers=min(cores(), 8), device="cpu", plot=out / "demo.png")
@@ -208,8 +208,8 @@ def explain(
 ) -> None:
     """Show what a prediction at one point rests on, or a SciNet's latent plane."""
     from shoal.display import show_explanation
-    from shoal.ensemble.explanation import draw_explanation
-    from shoal.ensemble.pictures import check_picture, save
+    from shoal.ensemble.methods.explanation import draw_explanation
+    from shoal.ensemble.report.pictures import check_picture, save
 
     check_picture(out)
     explanation = shoal.explain(model, inputs and shoal.load(model).read(inputs), point=point, component=component)
@@ -222,7 +222,7 @@ app.add_typer(service)
 
 
 def _settings(texts: list[str] | None) -> dict[str, Any]:
-    from shoal.ensemble.documents import parse_setting
+    from shoal.ensemble.spec.documents import parse_setting
 
     return dict(map(parse_setting, texts or ()))
 

@@ -13,10 +13,11 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from shoal.emulators.table.emulator import TableEmulator
-from shoal.ensemble import catalogue, summary
-from shoal.physics.model import Model
-from shoal.physics.progress import Progress, Report
+from shoal.core.model import Model
+from shoal.core.progress import Progress, Report
+from shoal.emulators.regression.emulator import RegressionEmulator
+from shoal.ensemble.report import summary
+from shoal.ensemble.running import catalogue
 
 _SECONDS_BETWEEN_LOG_LINES = 5.0
 _MOST_TIMES_SHOWN, _MOST_DESIGNS_SHOWN = 5, 10
@@ -63,7 +64,7 @@ def show_models(names: Sequence[str] = ()) -> None:
 
 
 def _error_of(model: Model) -> str:
-    if isinstance(model, TableEmulator):
+    if isinstance(model, RegressionEmulator):
         return "\n".join(f"{output} {error:.2g}" for output, error in model.errors().items())
     return f"{model.card.error:.2g}" if isinstance(model, catalogue.EMULATORS) else ""
 
@@ -128,7 +129,7 @@ def show_explanation(explanation: xr.Dataset) -> None:
             errors = ", ".join(f"{output} {error:.3g}" for output, error in explanation[name].to_series().items())
             print(f"RMSE on {rows.sum():,} rows {label}: {errors}")
         return
-    from shoal.ensemble.explanation import around_the_point
+    from shoal.ensemble.methods.explanation import around_the_point
 
     near, sums = around_the_point(explanation, 2), explanation["attribution"].sum(["lag", "component", "x", "y"])
     for title, name in (("Effective stencil", "stencil"), (f"Scheme ({near.attrs['scheme']})", "scheme_stencil")):

@@ -143,8 +143,8 @@ def job(file: Path, out: Annotated[str, Option()], workers: Workers = None, devi
 
 def _run_job(file: Path, out: str, workers: Workers, device: Device, address: str) -> None:
     from shoal import cli
-    from shoal.ensemble.documents import load
-    from shoal.ensemble.submission import check_document, split_validation
+    from shoal.ensemble.methods.submission import check_document, split_validation
+    from shoal.ensemble.spec.documents import load
 
     document = load(file, "job")[0]
     match check_document(document):
@@ -154,7 +154,7 @@ def _run_job(file: Path, out: str, workers: Workers, device: Device, address: st
             cli.train(file, out, workers, device, address)
         case "validation":
             from shoal.display import progress_bars, show_validation
-            from shoal.ensemble.validation import check_error
+            from shoal.ensemble.methods.validation import check_error
 
             own, study = split_validation(document)
             with progress_bars() as progress:
@@ -177,6 +177,6 @@ def _run_job(file: Path, out: str, workers: Workers, device: Device, address: st
 @service.command(hidden=True)
 def pack(place: str) -> None:
     """What `fetch` runs on the cluster."""
-    from shoal.ensemble.results import MARK, archive
+    from shoal.ensemble.report.archive import MARK, archive
 
     print(MARK, base64.encodebytes(archive(place)).decode(), MARK, sep="\n")

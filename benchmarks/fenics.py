@@ -10,7 +10,7 @@ from harness import SEED, TIMES, converged, errors, fresh_states
 from petsc4py import PETSc
 
 import shoal
-from shoal.ensemble.catalogue import shipped
+from shoal.ensemble.running.catalogue import shipped
 from shoal.reference.fenics.job import Job
 from shoal.reference.fenics.ranks import Stepper
 from shoal.reference.fenics.space import compiled

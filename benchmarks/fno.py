@@ -7,13 +7,16 @@ use_one_core()
 import torch  # noqa: E402
 from neuralop.models import FNO  # noqa: E402
 
-from shoal.emulators.sizes import FNODesign  # noqa: E402
+from shoal.emulators.stepping.networks.architectures import FNOArchitecture  # noqa: E402
 from shoal.physics.burgers import Burgers  # noqa: E402
 
 torch.set_num_threads(1)
 STEPS, UNROLL = 200, 2
 
-ours, theirs = FNODesign().build(Burgers()), FNO((24, 22), 2, 2, 20, lifting_channel_ratio=0, use_channel_mlp=False)
+ours, theirs = (
+    FNOArchitecture().build(Burgers()),
+    FNO((24, 22), 2, 2, 20, lifting_channel_ratio=0, use_channel_mlp=False),
+)
 networks = {"shoal": (ours, lambda q: ours(q[:, None], 0.005, {})), "neuraloperator": (theirs, theirs)}
 states = torch.from_numpy(fresh_states(16))
 

@@ -12,8 +12,8 @@ import numpy as np
 from harness import TIMES, errors, frames, fresh_states, kernel_seconds, seconds, use_one_core
 
 import shoal
-from shoal.ensemble.catalogue import shipped
-from shoal.ensemble.pictures import panels, save
+from shoal.ensemble.report.pictures import panels, save
+from shoal.ensemble.running.catalogue import shipped
 from shoal.physics.periodic import resample
 
 FEW = 3

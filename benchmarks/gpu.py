@@ -4,15 +4,16 @@ import torch
 from harness import TIMES, fresh_states, seconds
 
 import shoal
-from shoal.emulators.network import arithmetic, setting_tensors
-from shoal.ensemble.catalogue import shipped
+from shoal.emulators.optimisation import arithmetic
+from shoal.emulators.stepping.networks.network import setting_tensors
+from shoal.ensemble.running.catalogue import shipped
 
 print(torch.cuda.get_device_name())
 for name in (name for name in shipped() if name.startswith("burgers/")):
     predictor = shoal.load(name)
     model, count = predictor.model, 4096 if name == "burgers/stencil" else 512
     initial = fresh_states(count)
-    network = model.design.build(model.problem)
+    network = model.architecture.build(model.problem)
     network.load_weights(model.weights)
     network.cuda().eval()
     states, settings = torch.from_numpy(initial).cuda(), setting_tensors([model.problem] * count, ["viscosity"], "cuda")

@@ -18,8 +18,8 @@ from harness import SEED, fresh_states, seconds
 
 import shoal
 from shoal.cluster.access import free_port
-from shoal.ensemble import catalogue
-from shoal.ensemble.sampling import Draws
+from shoal.ensemble.running import catalogue
+from shoal.ensemble.sampling.draws import Draws
 
 SHOAL = [sys.executable, "-m", "shoal"]
 BUDGET = 3.0

@@ -7,8 +7,8 @@ from harness import fresh_states, kernel_seconds, seconds, use_one_core
 from numba import njit
 
 import shoal
-from shoal.emulators.stencil import sweep
-from shoal.physics.lanes import WIDTH, aligned, load, store
+from shoal.emulators.stepping.stencil import sweep
+from shoal.physics.kernels.simd import WIDTH, aligned, load, store
 from shoal.physics.levee import Levee
 from shoal.reference.boussinesq.basin import Basin
 from shoal.reference.burgers_kernel import integrate
@@ -34,7 +34,7 @@ peak = 10 * 2 * WIDTH * 10**7 / seconds(lambda: multiply_add(aligned(2 * WIDTH),
 states, rates = fresh_states(8), {}
 
 stencil = shoal.load("burgers/stencil").model
-rows, design = stencil.weights["rows"], stencil.design
+rows, design = stencil.weights["rows"], stencil.architecture
 speeds = np.ptp(states, axis=(2, 3)).max(axis=1) / 2
 sweeps = sum(
     2 * np.ceil(0.1 * sweep.step_rate(speed, 0.005, 64, design.courant, design.diffusion)) + 1 for speed in speeds
@@ -58,7 +58,7 @@ rates["levee/scinet"] = 2e5 * weights / seconds(lambda: scinet.evaluate({"a": np
 
 for name in ("burgers/fno", "burgers/resnet"):
     model = shoal.load(name).model
-    rates[name] = model.design.operations() * 64**2 / model.card.step / kernel_seconds(name, states, 1)
+    rates[name] = model.architecture.operations() * 64**2 / model.card.step / kernel_seconds(name, states, 1)
 
 print(f"Peak of multiply-adds: {peak / 1e9:.0f} GFLOP/s")
 for name, rate in rates.items():

@@ -12,7 +12,7 @@ from funwave import run_funwave
 from harness import SEED, seconds, use_one_core
 
 import shoal
-from shoal.ensemble.pictures import panels, save
+from shoal.ensemble.report.pictures import panels, save
 from shoal.physics.levee import GRAVITY, Levee
 from shoal.reference.boussinesq.basin import Basin
 

@@ -10,19 +10,19 @@ import xarray as xr
 from harness import SEED, seconds, watching_memory
 
 import shoal
-from shoal.ensemble import lifecycle
-from shoal.ensemble.preparation import prepare_study
-from shoal.ensemble.statistics import compute_statistics
-from shoal.ensemble.workers import Threads
-from shoal.physics.progress import silent
+from shoal.core.progress import silent
+from shoal.ensemble.methods.setup import set_up_study
+from shoal.ensemble.methods.statistics import compute_statistics
+from shoal.ensemble.running.workers import Threads
+from shoal.ensemble.store import store as lifecycle
 
 warnings.filterwarnings("ignore", "The specified chunks separate")
 
 
 def ours(study, path):
-    prepared = prepare_study(study)
+    setup = set_up_study(study)
     with Threads() as workers:
-        compute_statistics(lifecycle.inspect(path, prepared), prepared, workers, silent)
+        compute_statistics(lifecycle.inspect(path, setup), setup, workers, silent)
 
 
 def plain(study, path, chunks):

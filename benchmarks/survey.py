@@ -14,8 +14,8 @@ from harness import SEED, TIMES, fresh_states
 from states import FINAL, FRESH, TUNING, draw
 
 import shoal
-from shoal.ensemble.catalogue import solver_for
-from shoal.ensemble.checking import checked
+from shoal.ensemble.running.catalogue import solver_for
+from shoal.ensemble.running.checking import checked
 from shoal.physics.measures import relative_error
 
 STENCILS = ["burgers/stencil", "burgers/stencil-coarse"]
@@ -48,7 +48,7 @@ def judge(model, initial, true):
     inside = np.delete(np.arange(len(initial)), list(model.objections({"initial": initial})))
     check, errors, accepted = checked(model, solver_for(model.problem)), [], []
     for place, when in enumerate(SURVEYED_TIMES):
-        if len(inside) and (model.design.any_step or round(when / model.card.step, 6).is_integer()):
+        if len(inside) and (model.architecture.any_step or round(when / model.card.step, 6).is_integer()):
             inputs = {"initial": initial[inside]}
             errors.append(relative_error(fields(model, model.evaluate(inputs, [when]))[:, 0], true[inside, place]))
             accepted.append(check.evaluate(inputs, [when])["status"] == 0)

@@ -6,7 +6,7 @@ import hmac
 import ipaddress
 import socket
 
-from shoal.physics.errors import ShoalError
+from shoal.core.errors import ShoalError
 
 
 def is_loopback(host: str) -> bool:

@@ -14,10 +14,10 @@ from ray.exceptions import OutOfMemoryError, RayActorError, RayError, RayTaskErr
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from shoal.cluster.connection import capacity, check_room, connect, settle
+from shoal.core.errors import ShoalError
+from shoal.core.model import Device
 from shoal.emulators.devices import DeviceChoice, resolve_device
-from shoal.ensemble.workers import Item, Result, results
-from shoal.physics.errors import ShoalError
-from shoal.physics.model import Device
+from shoal.ensemble.running.workers import Item, Result, results
 
 _ATTEMPTS = 4
 
@@ -54,10 +54,10 @@ class ActorPool(ThreadPoolExecutor):
         self._arguments = (device if gpus_each else "cpu", Path.cwd())
         self._actors: set[Any] = set()
         self._free: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._hiring = threading.Lock()
+        self._starting = threading.Lock()
         self._closed = False
         for _ in range(count):
-            self._hire()
+            self._start_actor()
 
     @property
     def executor(self) -> "ActorPool":
@@ -100,23 +100,23 @@ class ActorPool(ThreadPoolExecutor):
 
     def _resize(self, cpus: int) -> None:
         check_room(cpus)
-        with self._hiring:
+        with self._starting:
             for actor in self._actors:
                 ray.kill(actor)
             self._actors, self._cpus, self._free = set(), cpus, queue.SimpleQueue()
         for _ in range(max(1, self._room // cpus)):
-            self._hire()
+            self._start_actor()
 
     def close(self) -> None:
-        with self._hiring:
+        with self._starting:
             self._closed = True
             for actor in self._actors:
                 ray.kill(actor)
         self._free.put(None)
         self.shutdown(cancel_futures=True)
 
-    def _hire(self, replacing: Any = None) -> None:
-        with self._hiring:
+    def _start_actor(self, replacing: Any = None) -> None:
+        with self._starting:
             self._actors.discard(replacing)
             if not self._closed:
                 actor = self._template.options(num_cpus=self._cpus, num_gpus=self._gpus_each).remote(*self._arguments)
@@ -138,7 +138,7 @@ class ActorPool(ThreadPoolExecutor):
                 cause = str(error).splitlines()[0]
                 advice = "give them more memory" if isinstance(error, OutOfMemoryError) else "see Ray's logs"
                 ray.kill(actor)
-                self._hire(replacing=actor)
+                self._start_actor(replacing=actor)
             else:
                 self._free.put(actor)
                 return result

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from shoal.core.errors import ShoalError
 from shoal.emulators.folder import CHECKPOINT
-from shoal.ensemble import catalogue
-from shoal.ensemble.place import is_remote
-from shoal.physics.errors import ShoalError
+from shoal.ensemble.running import catalogue
+from shoal.ensemble.store.paths import is_remote
 
 DOCUMENT = "shoal-job.yaml"
 

@@ -17,9 +17,9 @@ from ray._private import ray_constants
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from shoal.cluster.reaper import reaper
+from shoal.core.errors import ShoalError
 from shoal.emulators.devices import DeviceChoice, resolve_device
-from shoal.ensemble.workers import cores
-from shoal.physics.errors import ShoalError
+from shoal.ensemble.running.workers import cores
 
 # By default Ray binds to the interface that faces the internet, and reports on itself.
 _PRIVATE = {

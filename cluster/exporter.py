@@ -16,7 +16,7 @@ from ray.exceptions import RayError
 
 from shoal.cluster.access import check_address, is_authorised
 from shoal.cluster.metrics import Event, Metrics, Translator
-from shoal.physics.progress import Progress, Report
+from shoal.core.progress import Progress, Report
 
 PORT = 9464
 _BEAT, _PATIENCE = 1.0, 30.0

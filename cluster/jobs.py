@@ -23,11 +23,11 @@ from ray.job_submission import JobSubmissionClient
 from shoal.cluster.access import is_loopback
 from shoal.cluster.bundle import DOCUMENT, pack
 from shoal.cluster.placement import check_workers
-from shoal.ensemble.documents import Source, load
-from shoal.ensemble.place import check_no_credentials, is_remote, locate
-from shoal.ensemble.results import MARK
-from shoal.ensemble.submission import check_document
-from shoal.physics.errors import ShoalError
+from shoal.core.errors import ShoalError
+from shoal.ensemble.methods.submission import check_document
+from shoal.ensemble.report.archive import MARK
+from shoal.ensemble.spec.documents import Source, load
+from shoal.ensemble.store.paths import check_no_credentials, is_remote, locate
 
 LOCAL = "http://127.0.0.1:8265"
 TOKEN_FILE = Path("~/.ray/auth_token")

@@ -19,8 +19,8 @@ from shoal.cluster.access import free_port
 from shoal.cluster.connection import embedded
 from shoal.cluster.exporter import exporter
 from shoal.cluster.jobs import TOKEN_FILE
-from shoal.ensemble.workers import cores
-from shoal.physics.errors import ShoalError
+from shoal.core.errors import ShoalError
+from shoal.ensemble.running.workers import cores
 
 
 @contextmanager

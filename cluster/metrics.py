@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from shoal.ensemble import catalogue
-from shoal.physics.progress import Progress
+from shoal.core.progress import Progress
+from shoal.ensemble.running import catalogue
 
 # A run that has been silent for this long is taken to be gone. A live one is heard from every second.
 _SILENCE = 30.0

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
-from shoal.emulators.course import Course
+from shoal.core.errors import ShoalError
+from shoal.core.model import Needs
+from shoal.core.progress import Report
 from shoal.emulators.devices import DeviceChoice, narrow_choice, resolve_device
-from shoal.ensemble.workers import Threads, Workers, cores
-from shoal.physics.errors import ShoalError
-from shoal.physics.model import Needs
-from shoal.physics.progress import Report
+from shoal.emulators.stepping.training.config import TrainingConfig
+from shoal.ensemble.running.workers import Threads, Workers, cores
 
 # Below this many seconds of work on a core, this process finishes before Ray would have started.
 _WORTH_RAY = 20.0
@@ -37,7 +37,7 @@ def monitored(report: Report, address: str | None, workers: int | Workers | None
         yield both
 
 
-def hire(
+def start_workers(
     seconds: float, needs: Needs, *, workers: int | Workers | None, device: DeviceChoice, address: str | None
 ) -> AbstractContextManager[Workers]:
     """Workers for about `seconds` of work on a core."""
@@ -51,28 +51,34 @@ def hire(
     return actor_pool(workers, needs.cpus, narrow_choice(device, needs.gpu), address)
 
 
-def hire_one(
+def start_one_worker(
     seconds: float, needs: Needs, *, workers: int | None, device: DeviceChoice, address: str | None
 ) -> AbstractContextManager[Workers]:
     """For work that cannot be shared."""
     check_workers(workers, address)
-    return hire(seconds, needs, workers=1 if workers or address else 0, device=device, address=address)
+    return start_workers(seconds, needs, workers=1 if workers or address else 0, device=device, address=address)
 
 
 def start_training(
-    course: Course, folder: Path, report: Report, *, workers: int | None, device: DeviceChoice, address: str | None
+    config: TrainingConfig,
+    folder: Path,
+    report: Report,
+    *,
+    workers: int | None,
+    device: DeviceChoice,
+    address: str | None,
 ) -> None:
     check_workers(workers, address)
     device = narrow_choice(device, uses_gpu=True)
-    most = min(course.schedule.batch, course.validation_members)
+    most = min(config.schedule.batch, config.validation_members)
     if workers and workers > most:
         raise ShoalError(f"{workers} workers cannot share {most} members: raise batch and validation_members")
     if workers == 0:
-        from shoal.emulators.team import Team
-        from shoal.emulators.training import Trainer
+        from shoal.emulators.stepping.training.process_group import ProcessGroup
+        from shoal.emulators.stepping.training.trainer import Trainer
 
-        Trainer(course, folder, Team(resolve_device(device), cores())).train(report)
+        Trainer(config, folder, ProcessGroup(resolve_device(device), cores())).train(report)
     else:
         from shoal.cluster.training import train_on_ray
 
-        train_on_ray(course, folder, report, workers, most, device, address)
+        train_on_ray(config, folder, report, workers, most, device, address)

@@ -19,10 +19,10 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Queue
 
 from shoal.cluster.connection import capacity, connect, settle
-from shoal.emulators.course import Course
+from shoal.core.errors import ShoalError
+from shoal.core.progress import Progress, Report
 from shoal.emulators.devices import DeviceChoice, resolve_device
-from shoal.physics.errors import ShoalError
-from shoal.physics.progress import Progress, Report
+from shoal.emulators.stepping.training.config import TrainingConfig
 
 _RESTARTS = 3
 _SECONDS_BETWEEN_REPORTS = 0.5
@@ -41,7 +41,7 @@ class _OwnRendezvous(BackendConfig):
 
 
 def train_on_ray(
-    course: Course,
+    config: TrainingConfig,
     folder: Path,
     report: Report,
     workers: int | None,
@@ -60,7 +60,7 @@ def train_on_ray(
         scratch = Path(tempfile.mkdtemp(dir=folder, suffix=".partial"))
         try:
             with _relay(report) as messages, _ordinary_interrupts():
-                job = {"course": course, "scratch": scratch, "threads": threads, "messages": messages}
+                job = {"config": config, "scratch": scratch, "threads": threads, "messages": messages}
                 job |= {"device": device if gpus else "cpu", "folder": Path.cwd()}
                 DataParallelTrainer(
                     _work,
@@ -124,8 +124,8 @@ def _work(job: dict[str, Any]) -> None:
     import torch
     from ray.train.torch import get_device
 
-    from shoal.emulators.team import Team
-    from shoal.emulators.training import Trainer
+    from shoal.emulators.stepping.training.process_group import ProcessGroup
+    from shoal.emulators.stepping.training.trainer import Trainer
 
     context, messages, reported = ray.train.get_context(), job["messages"], 0.0
 
@@ -139,14 +139,16 @@ def _work(job: dict[str, Any]) -> None:
     try:
         if not job["scratch"].is_dir():
             raise ShoalError(f"a worker cannot see {job['scratch'].parent}: choose an --out that all nodes share")
-        team = Team(resolve_device(job["device"]), job["threads"], context.get_world_rank(), context.get_world_size())
-        if team.device == "cuda":
+        group = ProcessGroup(
+            resolve_device(job["device"]), job["threads"], context.get_world_rank(), context.get_world_size()
+        )
+        if group.device == "cuda":
             torch.cuda.set_device(get_device())
         meeting = job["scratch"] / broadcast_from_rank_zero(uuid.uuid4().hex)
-        backend = "nccl" if team.device == "cuda" else "gloo"
-        torch.distributed.init_process_group(backend, meeting.as_uri(), rank=team.rank, world_size=team.size)
+        backend = "nccl" if group.device == "cuda" else "gloo"
+        torch.distributed.init_process_group(backend, meeting.as_uri(), rank=group.rank, world_size=group.size)
         try:
-            Trainer(job["course"], job["scratch"].parent, team).train(report)
+            Trainer(job["config"], job["scratch"].parent, group).train(report)
         finally:
             torch.distributed.destroy_process_group()
     except (ShoalError, OSError) as error:

@@ -6,8 +6,8 @@ from functools import cache
 from pathlib import Path
 from typing import Literal, get_args
 
-from shoal.physics.errors import ShoalError, suggestion
-from shoal.physics.model import Device, Model
+from shoal.core.errors import ShoalError, suggestion
+from shoal.core.model import Device, Model
 
 DeviceChoice = Literal["auto", "cpu", "cuda"]
 

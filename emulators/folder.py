@@ -14,11 +14,11 @@ import safetensors.numpy
 from pydantic import TypeAdapter
 from safetensors import SafetensorError
 
-from shoal.physics.errors import ShoalError
-from shoal.physics.problem import Arrays
+from shoal.core.errors import ShoalError
+from shoal.core.problem import Arrays
 from shoal.physics.schemes import Scheme
 
-# Format 1 is a `Card`, and format 2 a `TableCard`.
+# Format 1 is a `SteppingCard`, and format 2 a `RegressionCard`.
 FORMAT = 2
 CARD, WEIGHTS, RESIDUALS = "model.json", "weights.safetensors", "residuals.json"
 CHECKPOINT, RECIPE = "checkpoint.pt", "recipe.json"
@@ -36,7 +36,7 @@ class Range:
 
 
 @dataclass(frozen=True)
-class Card:
+class SteppingCard:
     problem: str
     settings: dict[str, Any]
     network: dict[str, Any]
@@ -51,7 +51,7 @@ class Card:
 
 
 @dataclass(frozen=True)
-class TableCard:
+class RegressionCard:
     """`problem` is None for a user's own table. `inputs` has the shape of each column that was trained on."""
 
     problem: str | None
@@ -102,7 +102,7 @@ class Residuals:
         return hashlib.sha256(json.dumps(dataclasses.asdict(self), sort_keys=True).encode()).hexdigest()
 
 
-def model_hash(card: Card | TableCard, weights: Arrays) -> str:
+def model_hash(card: SteppingCard | RegressionCard, weights: Arrays) -> str:
     digest = hashlib.sha256(json.dumps(dataclasses.asdict(card), sort_keys=True).encode())
     for name in sorted(weights):
         digest.update(weights[name].tobytes())
@@ -118,11 +118,11 @@ def write_atomically(path: Path, content: bytes) -> None:
     draft.replace(path)
 
 
-def write_folder(folder: Path, card: Card | TableCard, weights: Arrays, residuals: Residuals) -> None:
+def write_folder(folder: Path, card: SteppingCard | RegressionCard, weights: Arrays, residuals: Residuals) -> None:
     """The card goes last: a folder without one is not a model yet."""
     write_atomically(folder / WEIGHTS, safetensors.numpy.save(weights))
     write_atomically(folder / RESIDUALS, f"{json.dumps(dataclasses.asdict(residuals))}\n".encode())
-    text = json.dumps({"format": 1 if isinstance(card, Card) else 2, **dataclasses.asdict(card)}, indent=2)
+    text = json.dumps({"format": 1 if isinstance(card, SteppingCard) else 2, **dataclasses.asdict(card)}, indent=2)
     write_atomically(folder / CARD, f"{text}\n".encode())
 
 
@@ -132,7 +132,7 @@ def read_equation(folder: Path) -> str | None:
     return json.loads(recipe.read_bytes()).get("equation_rates") if recipe.is_file() else None
 
 
-def read_folder(folder: Path) -> tuple[Card | TableCard, Arrays, Residuals]:
+def read_folder(folder: Path) -> tuple[SteppingCard | RegressionCard, Arrays, Residuals]:
     """A folder need not hold residuals."""
     if not (folder / CARD).is_file():
         raise ShoalError(f"{folder} has no {CARD}: name a folder that `shoal train` has finished")
@@ -140,7 +140,9 @@ def read_folder(folder: Path) -> tuple[Card | TableCard, Arrays, Residuals]:
         values = json.loads((folder / CARD).read_bytes())
         if values["format"] > FORMAT:
             raise ShoalError(f"{folder} has model format {values['format']}, past {FORMAT}: upgrade Shoal")
-        card: Card | TableCard = TypeAdapter(Card if values["format"] == 1 else TableCard).validate_python(values)
+        card: SteppingCard | RegressionCard = TypeAdapter(
+            SteppingCard if values["format"] == 1 else RegressionCard
+        ).validate_python(values)
         residuals = (folder / RESIDUALS).read_bytes() if (folder / RESIDUALS).exists() else b"{}"
         return card, safetensors.numpy.load_file(folder / WEIGHTS), TypeAdapter(Residuals).validate_json(residuals)
     except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from ruamel.yaml import YAML
 
 import shoal
-from shoal.ensemble.prediction import evaluate
+from shoal.ensemble.running.prediction import evaluate
 from shoal.physics.heat import Heat, Hills, Noise
 from shoal.physics.measures import r_squared, relative_error
 from shoal.physics.random_fields import FourierStates

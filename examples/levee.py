@@ -9,11 +9,11 @@ import pandas as pd
 import typer
 
 import shoal
-from shoal.emulators.table.course import random_split
-from shoal.emulators.table.features import SciNetDesign
-from shoal.emulators.table.fitting import Fitting
-from shoal.ensemble.pictures import panels, save
-from shoal.ensemble.teaching import plan_recipe
+from shoal.emulators.regression.config import random_split
+from shoal.emulators.regression.features import SciNetArchitecture
+from shoal.emulators.regression.fitting import Fitting
+from shoal.ensemble.methods.training import plan_recipe
+from shoal.ensemble.report.pictures import panels, save
 
 HERE = Path(__file__).parent
 # Latent neurons, width, beta, rows held out, and the paper's held-out RMSE.
@@ -34,30 +34,30 @@ Workers = Annotated[int | None, typer.Option()]
 Address = Annotated[str | None, typer.Option()]
 
 
-def interpolation_error(course):
+def interpolation_error(config):
     """The held-out RMSE of joining the training rows of each n by straight lines, continued straight past the ends."""
     from scipy.interpolate import make_interp_spline
 
-    a, n, true, errors = course.inputs["a"], course.inputs["n"], course.outputs["d_star"], []
+    a, n, true, errors = config.inputs["a"], config.inputs["n"], config.outputs["d_star"], []
     for wave in np.unique(n):
-        known, asked = (n == wave) & ~course.held_out, (n == wave) & course.held_out
+        known, asked = (n == wave) & ~config.held_out, (n == wave) & config.held_out
         errors.append(make_interp_spline(a[known], true[known], k=1)(a[asked]) - true[asked])
     return np.sqrt(np.mean(np.concatenate(errors) ** 2))
 
 
 def fit(job, device):
-    label, course = job
-    fitting = Fitting(course)
-    fitting.run(course.epochs)
+    label, config = job
+    fitting = Fitting(config)
+    fitting.run(config.epochs)
     model = fitting.finish()
-    latent = dataclasses.replace(model, route="latent").evaluate(course.inputs, ())["d_star"] - course.outputs["d_star"]
+    latent = dataclasses.replace(model, route="latent").evaluate(config.inputs, ())["d_star"] - config.outputs["d_star"]
     return {
         "case": label,
         "loss": fitting.curves[-1][1],
         "trained on": model.card.training_error,
         "held out": model.card.error,
-        "latent route": np.sqrt(np.mean(latent[course.held_out] ** 2)),
-        "interpolation": interpolation_error(course),
+        "latent route": np.sqrt(np.mean(latent[config.held_out] ** 2)),
+        "interpolation": interpolation_error(config),
     }
 
 
@@ -66,8 +66,8 @@ def fit_all(jobs, workers, address):
         return pd.DataFrame(pool.map(fit, jobs))
 
 
-def resplit(course, rows, seed):
-    return dataclasses.replace(course, held_out=random_split(course.problem, course.inputs, rows, seed), seed=seed)
+def resplit(config, rows, seed):
+    return dataclasses.replace(config, held_out=random_split(config.problem, config.inputs, rows, seed), seed=seed)
 
 
 @app.command()
@@ -83,14 +83,16 @@ def table(out: Path = Path("out"), workers: Workers = None, address: Address = N
 @app.command()
 def table1(splits: int = 10, only: str = "abcdefghi", workers: Workers = None, address: Address = None):
     """The paper's Table 1: 50 epochs of each configuration, on random splits."""
-    usual = dataclasses.replace(plan_recipe(HERE / "levee_scinet.yaml").course, epochs=50, batch=256)
+    usual = dataclasses.replace(plan_recipe(HERE / "levee_scinet.yaml").config, epochs=50, batch=256)
     jobs = []
     for name in only:
         latent, width, beta, rows, _ = CONFIGURATIONS[name]
         # SOAP's eigendecompositions would take hours at the largest width.
         optimizer = {"optimizer": "adamw", "learning_rate": 1e-3} if width > 256 else {}
-        course = dataclasses.replace(usual, design=SciNetDesign(latent=latent, width=width, beta=beta), **optimizer)
-        jobs += [(name, resplit(course, rows, seed)) for seed in range(1, splits + 1)]
+        config = dataclasses.replace(
+            usual, architecture=SciNetArchitecture(latent=latent, width=width, beta=beta), **optimizer
+        )
+        jobs += [(name, resplit(config, rows, seed)) for seed in range(1, splits + 1)]
     results = fit_all(jobs, workers, address).groupby("case")
     summary = results.mean().assign(
         spread=results["held out"].std(), paper=[CONFIGURATIONS[c][4] for c in sorted(only)]
@@ -101,31 +103,31 @@ def table1(splits: int = 10, only: str = "abcdefghi", workers: Workers = None, a
 @app.command()
 def shipped():
     """The shipped model on its held-out rows, and the roughness of the table."""
-    course = plan_recipe(HERE / "levee_scinet.yaml").course
-    rows, true = course.held_out, course.outputs["d_star"]
+    config = plan_recipe(HERE / "levee_scinet.yaml").config
+    rows, true = config.held_out, config.outputs["d_star"]
     for route in ("shape", "latent"):
-        answer = shoal.load("levee/scinet", route=route).predict(course.inputs)
+        answer = shoal.load("levee/scinet", route=route).predict(config.inputs)
         errors = np.abs(answer["d_star"].values - true)[rows]
         print(
             f"{route}: RMSE {np.sqrt(np.mean(errors**2)):.3g}, median {np.median(errors):.2g}, worst {errors.max():.2g}"
         )
-    print(f"peak_at_end is right on {(answer['peak_at_end'].values == course.flags['peak_at_end'])[rows].mean():.1%}")
-    print(f"interpolation: RMSE {interpolation_error(course):.2g}")
+    print(f"peak_at_end is right on {(answer['peak_at_end'].values == config.flags['peak_at_end'])[rows].mean():.1%}")
+    print(f"interpolation: RMSE {interpolation_error(config):.2g}")
     # Second differences of independent noise have six times its variance.
-    bends = np.concatenate([np.diff(true[course.inputs["n"] == n], 2) for n in np.unique(course.inputs["n"])])
+    bends = np.concatenate([np.diff(true[config.inputs["n"] == n], 2) for n in np.unique(config.inputs["n"])])
     print(f"roughness {np.sqrt(np.mean(bends**2) / 6):.2g}, spread {true.std():.2g}")
 
 
 @app.command()
 def splits(workers: Workers = None, address: Address = None):
     """The shipped recipe on other random splits, on held-out intervals of a, and beyond the trained range."""
-    course = plan_recipe(HERE / "levee_scinet.yaml").course
-    size = np.abs(course.inputs["a"])
-    jobs = [(f"random, seed {seed}", resplit(course, 2000, seed)) for seed in (1, 2)]
+    config = plan_recipe(HERE / "levee_scinet.yaml").config
+    size = np.abs(config.inputs["a"])
+    jobs = [(f"random, seed {seed}", resplit(config, 2000, seed)) for seed in (1, 2)]
     jobs.append(
-        ("intervals of 0.5", dataclasses.replace(course, held_out=(size > 1) & ((size - 1) % 3 < 0.5) & (size < 10)))
+        ("intervals of 0.5", dataclasses.replace(config, held_out=(size > 1) & ((size - 1) % 3 < 0.5) & (size < 10)))
     )
-    jobs.append(("|a| > 9", dataclasses.replace(course, held_out=size > 9)))
+    jobs.append(("|a| > 9", dataclasses.replace(config, held_out=size > 9)))
     print(fit_all(jobs, workers, address).sort_values("case").to_string(float_format="{:.3g}".format, index=False))
 
 

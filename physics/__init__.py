@@ -1,1 +1,1 @@
-"""Problems, discrete building blocks and the `Model` protocol. Imports no other part of Shoal."""
+"""Equations, their discrete schemes, and the building blocks of fast kernels."""

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 from numba import njit
 
+from shoal.core.problem import Arrays, Distribution, Variable, check_positive
+from shoal.physics.fields import check_grid
 from shoal.physics.periodic import bounds
-from shoal.physics.problem import Arrays, Distribution, Variable, check_grid, check_positive
 from shoal.physics.random_fields import FourierStates
 from shoal.physics.schemes import Derivatives
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from shoal.physics.errors import ShoalError
-from shoal.physics.free import RESERVED
-from shoal.physics.problem import Arrays, Distribution, Variable, check_grid
+from shoal.core.errors import ShoalError
+from shoal.core.free_problem import RESERVED
+from shoal.core.problem import Arrays, Distribution, Variable
+from shoal.physics.fields import check_grid
 from shoal.physics.random_fields import FourierStates
 from shoal.physics.schemes import Derivatives
 

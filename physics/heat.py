@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 import numpy as np
 import scipy
 
-from shoal.physics.errors import ShoalError
-from shoal.physics.problem import Arrays, Distribution, Variable, check_grid, check_positive
+from shoal.core.errors import ShoalError
+from shoal.core.problem import Arrays, Distribution, Variable, check_positive
+from shoal.physics.fields import check_grid
 from shoal.physics.schemes import Derivatives
 
 if TYPE_CHECKING:

@@ -6,9 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from shoal.physics.errors import ShoalError
-from shoal.physics.problem import Arrays, Distribution, Variable, check_grid, check_positive
-from shoal.physics.scalars import Choice, Uniform
+from shoal.core.distributions import Choice, Uniform
+from shoal.core.errors import ShoalError
+from shoal.core.problem import Arrays, Distribution, Variable, check_positive
+from shoal.physics.fields import check_grid
 
 GRAVITY = 9.81
 SIDE = 50.0

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from shoal.core.problem import Arrays
 from shoal.physics.periodic import bounds, resample, roughness
-from shoal.physics.problem import Arrays
 
 
 def relative_error(predicted: np.ndarray, true: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from shoal.physics.lanes import WIDTH, broadcast, load, store
+from shoal.physics.kernels.simd import WIDTH, broadcast, load, store
 
 
 @njit(cache=True, nogil=True)

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from shoal.physics.errors import ShoalError
+from shoal.core.errors import ShoalError
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from shoal.physics.problem import FieldProblem
+    from shoal.physics.fields import FieldProblem
 
 Space = Literal["sobel", "central", "high_order"]
 # A stencil is the weight at each (along, across) offset, for unit spacing.

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from shoal.physics.halo import allocate, origin, pack, pitch, plane, unpack, wrap
-from shoal.physics.lanes import WIDTH, load, store
+from shoal.physics.kernels.halo import allocate, origin, pack, pitch, plane, unpack, wrap
+from shoal.physics.kernels.simd import WIDTH, load, store
 from shoal.physics.periodic import bounds
 
 # The weights of the first and the second derivative, for the points one, two and three places away.

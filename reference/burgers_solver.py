@@ -8,12 +8,13 @@ from typing import Annotated, ClassVar, NamedTuple
 import numpy as np
 from pydantic import Field
 
+from shoal.core.errors import ShoalError
+from shoal.core.model import Device, Unrestricted
+from shoal.core.problem import Arrays
 from shoal.physics.burgers import Burgers, comoving_frame
-from shoal.physics.errors import ShoalError
-from shoal.physics.lanes import WIDTH
-from shoal.physics.model import Device, Unrestricted, answer
+from shoal.physics.fields import LARGEST_GRID, answer
+from shoal.physics.kernels.simd import WIDTH
 from shoal.physics.periodic import bounds, resample, roughness
-from shoal.physics.problem import LARGEST_GRID, Arrays
 from shoal.physics.rollout import rollout
 from shoal.reference.burgers_kernel import integrate, step_count
 

@@ -9,10 +9,11 @@ import torch
 from pydantic import Field
 from scipy.integrate import solve_ivp
 
+from shoal.core.model import Device, Unrestricted
+from shoal.core.problem import Arrays
 from shoal.physics.custom import CustomEquation
-from shoal.physics.model import Device, Unrestricted, answer
+from shoal.physics.fields import answer
 from shoal.physics.periodic import resample
-from shoal.physics.problem import Arrays
 from shoal.physics.schemes import Scheme
 
 _MOST_EVALUATIONS = 200_000

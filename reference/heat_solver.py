@@ -7,9 +7,10 @@ from typing import ClassVar
 import numpy as np
 from scipy import fft, special
 
+from shoal.core.model import Device, Unrestricted
+from shoal.core.problem import Arrays
+from shoal.physics.fields import answer
 from shoal.physics.heat import Heat
-from shoal.physics.model import Device, Unrestricted, answer
-from shoal.physics.problem import Arrays
 
 
 @dataclass(frozen=True)

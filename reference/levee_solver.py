@@ -6,10 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from shoal.physics.errors import ShoalError
+from shoal.core.errors import ShoalError
+from shoal.core.model import Device, Status, Unrestricted, count_of, failures, fill, rows_of
+from shoal.core.problem import Arrays
 from shoal.physics.levee import SIDE, Levee
-from shoal.physics.model import Device, Status, Unrestricted, count_of, failures, fill, rows_of
-from shoal.physics.problem import Arrays
 from shoal.reference.boussinesq.basin import Basin
 
 # Waves higher than this share of the depth magnify rounding errors until the two halves of a basin differ by 0.05 mm.

@@ -6,7 +6,7 @@ import pytest
 
 from support import ROOT
 
-RANKS = {"cluster": 1, "ensemble": 2, "emulators": 3, "reference": 3, "physics": 4}
+RANKS = {"cluster": 1, "ensemble": 2, "emulators": 3, "reference": 3, "physics": 4, "core": 5}
 
 
 @pytest.mark.parametrize("layer", RANKS)
@@ -22,7 +22,7 @@ def test_imports_point_downwards(layer):
     ("code", "absent"),
     [
         ("import shoal, shoal.cli", "torch ray numba xarray"),
-        ("import shoal.emulators.training, shoal.emulators.stencil.module, shoal.emulators.fno", "ray dask zarr"),
+        ("import shoal.emulators.stepping.training.trainer, shoal.emulators.stepping.stencil.module", "ray dask zarr"),
         ("shoal.load('burgers/stencil').predict(numpy.zeros((2, 64, 64)))", "torch ray"),
         ("shoal.run({'model': 'burgers/stencil', 'members': 3}, 'small.zarr')", "torch ray"),
     ],

@@ -20,8 +20,8 @@ from shoal.cluster.serving.batcher import Batcher
 from shoal.cluster.serving.gate import UM_BRIDGE, media_type, refuse
 from shoal.cluster.serving.messages import JSON, NPZ, Call, Prediction, Refusal
 from shoal.cluster.serving.studies import Studies
-from shoal.ensemble.summary import remarks
-from shoal.physics.errors import ShoalError
+from shoal.core.errors import ShoalError
+from shoal.ensemble.report.summary import remarks
 
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from shoal.ensemble.documents import Document
+from shoal.ensemble.spec.documents import Document
 
 JSON, NPZ = "application/json", "application/x-npz"
 

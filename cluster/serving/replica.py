@@ -14,17 +14,17 @@ from pydantic_core import from_json, to_json
 
 from shoal.cluster.serving import umbridge
 from shoal.cluster.serving.messages import NPZ, Call, Limits, Prediction, Refusal, Reply
+from shoal.core.errors import ShoalError, suggestion
+from shoal.core.model import Model, Status, count_of, rows_of
+from shoal.core.problem import Arrays, settings_of
+from shoal.core.settings import check
 from shoal.emulators.devices import DeviceChoice
-from shoal.ensemble.checking import Checked
-from shoal.ensemble.function import Function
-from shoal.ensemble.guard import Guard
-from shoal.ensemble.inputs import member_bytes
-from shoal.ensemble.prediction import Predictor, evaluate
-from shoal.ensemble.sampling import Draws, member_inputs
-from shoal.physics.errors import ShoalError, suggestion
-from shoal.physics.model import Model, Status, count_of, rows_of
-from shoal.physics.problem import Arrays, settings_of
-from shoal.physics.settings import check
+from shoal.ensemble.io.inputs import member_bytes
+from shoal.ensemble.running.checking import Checked
+from shoal.ensemble.running.function import Function
+from shoal.ensemble.running.guard import Guard
+from shoal.ensemble.running.prediction import Predictor, evaluate
+from shoal.ensemble.sampling.draws import Draws, member_inputs
 
 _WARM_UP_SECONDS = 1.0
 _JSON_GROWTH = 4

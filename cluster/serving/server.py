@@ -26,13 +26,13 @@ from shoal.cluster.serving.gate import Gate
 from shoal.cluster.serving.messages import Call, Limits, Reply
 from shoal.cluster.serving.replica import Replica
 from shoal.cluster.serving.studies import Studies
+from shoal.core.errors import ShoalError
+from shoal.core.model import Model
+from shoal.core.problem import settings_of
 from shoal.emulators.devices import DeviceChoice, narrow_choice
-from shoal.ensemble import catalogue
-from shoal.ensemble.function import Function
-from shoal.ensemble.place import locate
-from shoal.physics.errors import ShoalError
-from shoal.physics.model import Model
-from shoal.physics.problem import settings_of
+from shoal.ensemble.running import catalogue
+from shoal.ensemble.running.function import Function
+from shoal.ensemble.store.paths import locate
 
 _MOST_BY_DEFAULT = 8
 

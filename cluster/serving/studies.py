@@ -13,21 +13,21 @@ import xarray as xr
 
 from shoal.cluster.exporter import metered
 from shoal.cluster.metrics import Metrics
-from shoal.cluster.placement import hire
+from shoal.cluster.placement import start_workers
 from shoal.cluster.serving.messages import Limits, Refusal
 from shoal.cluster.serving.replica import check_settings
-from shoal.ensemble import lifecycle
-from shoal.ensemble.function import Function
-from shoal.ensemble.inputs import member_bytes
-from shoal.ensemble.preparation import Prepared, prepare_study
-from shoal.ensemble.run import run_study
-from shoal.ensemble.store import open_store
-from shoal.ensemble.study import Study
-from shoal.ensemble.workers import Workers
-from shoal.physics.errors import ShoalError
-from shoal.physics.model import Model, Needs
-from shoal.physics.progress import Progress
-from shoal.physics.settings import check
+from shoal.core.errors import ShoalError
+from shoal.core.model import Model, Needs
+from shoal.core.progress import Progress
+from shoal.core.settings import check
+from shoal.ensemble.io.inputs import member_bytes
+from shoal.ensemble.methods.setup import Setup, set_up_study
+from shoal.ensemble.methods.study import run_study
+from shoal.ensemble.running.function import Function
+from shoal.ensemble.running.workers import Workers
+from shoal.ensemble.spec.study import Study
+from shoal.ensemble.store import store as lifecycle
+from shoal.ensemble.store.group import open_store
 
 # Under any other key, text would name a file or a module.
 _WORDS = {
@@ -70,11 +70,11 @@ class Studies:
             if name not in active:
                 if len(active) >= self._limits.studies:
                     raise Refusal(429, f"{len(active)} studies are waiting: try again later")
-                prepared = self._prepare(document)
+                setup = self._prepare(document)
                 for old in [key for key in self._states if key not in active][:-_REMEMBERED]:
                     del self._states[old]
                 self._states[name] = {"id": name, "status": "pending"}
-                self._runner.submit(self._run, prepared, self._states[name])
+                self._runner.submit(self._run, setup, self._states[name])
         return self.state(name)
 
     def state(self, name: str) -> dict[str, Any]:
@@ -101,7 +101,7 @@ class Studies:
     def _path(self, name: str) -> Path:
         return self._folder / f"{name}.zarr"
 
-    def _prepare(self, document: dict[str, Any]) -> Prepared:
+    def _prepare(self, document: dict[str, Any]) -> Setup:
         correction = document.get("correct_with")
         correction = dict(correction) if isinstance(correction, dict) else {"model": correction}
         names: list[Any] = [
@@ -123,16 +123,16 @@ class Studies:
         document = document | {"model": self._sources[names[0]]}
         if names[1:]:
             document["correct_with"] = correction | {"model": self._sources[names[1]]}
-        plan = (prepared := prepare_study(document)).plan
-        self._check_size(plan.sampler.count * plan.cost, plan.sampler.count * member_bytes(plan.kept, plan.coordinates))
-        return prepared
+        plan = (setup := set_up_study(document)).plan
+        self._check_size(plan.points.count * plan.cost, plan.points.count * member_bytes(plan.kept, plan.coordinates))
+        return setup
 
     def _check_size(self, seconds: float, size: float = 0) -> None:
         if seconds > self._limits.study_seconds or size > self._limits.study_bytes:
             most = f"{self._limits.study_seconds:g} s of one core and {self._limits.study_bytes / 1e9:g} GB"
             raise Refusal(413, f"a study here takes at most {most}: ask for less, or use `shoal submit`")
 
-    def _run(self, prepared: Prepared, state: dict[str, Any]) -> None:
+    def _run(self, setup: Setup, state: dict[str, Any]) -> None:
         def follow(progress: Progress) -> None:
             if self._closed or state.get("cancelling"):
                 raise CancelledError
@@ -142,12 +142,14 @@ class Studies:
         def place(seconds: float, needs: Needs) -> AbstractContextManager[Workers]:
             """A tolerance's size, and that of audits and sensitivity rows, are known only here."""
             self._check_size(seconds)
-            return hire(float("inf") if seconds > 1 else seconds, needs, workers=None, device="cpu", address=None)
+            return start_workers(
+                float("inf") if seconds > 1 else seconds, needs, workers=None, device="cpu", address=None
+            )
 
         try:
-            follow(Progress("members", 0, prepared.draws.count))
+            follow(Progress("members", 0, setup.draws.count))
             with metered(follow, self._metrics.hear) as report:
-                run_study(prepared, self._path(state["id"]), place, report)
+                run_study(setup, self._path(state["id"]), place, report)
             state.update(status="succeeded")
         except CancelledError:
             state.update(status="cancelled")

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from pydantic_core import to_json
 
-from shoal.ensemble.function import Function
-from shoal.ensemble.inputs import check_times
-from shoal.physics.errors import ShoalError
-from shoal.physics.model import Model
-from shoal.physics.problem import Arrays
+from shoal.core.errors import ShoalError
+from shoal.core.model import Model
+from shoal.core.problem import Arrays
+from shoal.ensemble.io.inputs import check_times
+from shoal.ensemble.running.function import Function
 
 
 def as_prediction(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""A finished study as one HTML page."""
+"""A finished store as tables, pictures and an HTML page."""

@@ -7,9 +7,9 @@ import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
-from shoal.ensemble.estimates import student
-from shoal.ensemble.pictures import last_values, literal, panels
-from shoal.ensemble.summary import design_name
+from shoal.ensemble.estimators.statistics import student
+from shoal.ensemble.report.pictures import last_values, literal, panels
+from shoal.ensemble.report.summary import design_name
 
 _MOST_DESIGNS = 25
 

@@ -13,13 +13,12 @@ import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 
+from shoal.core.errors import ShoalError
+from shoal.core.free_problem import given_name
 from shoal.emulators.folder import write_atomically
-from shoal.ensemble import summary
-from shoal.ensemble.claim import claim
-from shoal.ensemble.pictures import draw_histograms, draw_maps, single_quantities
-from shoal.ensemble.report import charts
-from shoal.physics.errors import ShoalError
-from shoal.physics.free import given_name
+from shoal.ensemble.report import charts, summary
+from shoal.ensemble.report.pictures import draw_histograms, draw_maps, single_quantities
+from shoal.ensemble.store.lock import lock_output
 
 _MOST_TIMES, _MOST_DESIGNS, _MOST_PANELS, _MAP_ROWS = 10, 25, 3, 3
 
@@ -35,7 +34,7 @@ class Section:
 def write_report(tree: xr.DataTree, out: Path) -> None:
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise ShoalError(f"{out}: a report is a file that ends in .html: choose another --out")
-    with claim(out):
+    with lock_output(out):
         write_atomically(out, render_report(tree).encode())
 
 
@@ -100,7 +99,7 @@ def _sections(tree: xr.DataTree) -> Iterator[Section]:
                 draw_maps({f"RMS error in {n}": statistics[f"{n}_error_rms"].isel(time=[-1]) for n in fields})
             )
         text = f"Against {study['correct_with']['model']}, whose own error no interval covers.{which}"
-        yield Section("Emulator error", [text], [_errors(statistics)], figures)
+        yield Section("SteppingEmulator error", [text], [_errors(statistics)], figures)
     if "levee_x" in study["problem"]:
         with (files("shoal.ensemble") / "data" / "levee_sensitivities.csv").open("rb") as known:
             text = (

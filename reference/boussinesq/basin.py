@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.ndimage import binary_erosion
 
-from shoal.physics.lanes import WIDTH, aligned
+from shoal.physics.kernels.simd import WIDTH, aligned
 from shoal.physics.levee import GRAVITY
 from shoal.reference.boussinesq import dispersion, shallow
 from shoal.reference.boussinesq.layout import GHOSTS, SOLID, THINNEST, Layout, reflect

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from shoal.physics.lanes import WIDTH, load, store, transpose
+from shoal.physics.kernels.simd import WIDTH, load, store, transpose
 from shoal.reference.boussinesq.layout import GHOSTS, PITCH, THINNEST, Layout, formula, kernel, reflect
 from shoal.reference.boussinesq.shallow import RISE
 

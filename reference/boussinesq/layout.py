@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from shoal.physics.lanes import WIDTH
+from shoal.physics.kernels.simd import WIDTH
 
 GHOSTS = 3
 SOLID = -1000.0

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from shoal.physics.lanes import WIDTH, broadcast, load, store
+from shoal.physics.kernels.simd import WIDTH, broadcast, load, store
 from shoal.physics.levee import GRAVITY
 from shoal.reference.boussinesq.layout import GHOSTS, PITCH, THINNEST, Layout, formula, kernel, reflect
 

@@ -15,8 +15,8 @@ from pathlib import Path
 
 import numpy as np
 
-from shoal.physics.errors import ShoalError
-from shoal.physics.interruption import stop_if_abandoned
+from shoal.core.errors import ShoalError
+from shoal.core.interruption import stop_if_abandoned
 
 JOB, INPUTS, ANSWERS = "job.json", "inputs.npz", "answers.npz"
 

@@ -10,12 +10,13 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from shoal.core.errors import ShoalError
+from shoal.core.model import Device, Needs, Unrestricted, failures, fill
+from shoal.core.problem import Arrays, Variable
 from shoal.physics.burgers import Burgers
-from shoal.physics.errors import ShoalError
+from shoal.physics.fields import answer
 from shoal.physics.heat import Heat
 from shoal.physics.measures import describe
-from shoal.physics.model import Device, Needs, Unrestricted, answer, failures, fill
-from shoal.physics.problem import Arrays, Variable
 from shoal.reference.fenics.job import Job, launch
 
 # Raise this with any change to the answers.

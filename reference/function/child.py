@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shoal.physics.errors import ShoalError
+from shoal.core.errors import ShoalError
 from shoal.reference.function.files import is_users
 from shoal.reference.function.imports import resolve
 from shoal.reference.function.integers import guarded
@@ -140,7 +140,7 @@ class _Server:
         if self._parallel:
             yield
             return
-        from shoal.physics.locks import exclusive
+        from shoal.core.locks import exclusive
 
         folder, began = self._folder if os.access(self._folder, os.W_OK) else tempfile.gettempdir(), time.perf_counter()
         self._connection.send(WAITING)

@@ -13,7 +13,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-from shoal.physics.errors import ShoalError
+from shoal.core.errors import ShoalError
 from shoal.reference.function.files import changed_at, file_digest, is_users, is_users_module
 
 _importing = threading.RLock()

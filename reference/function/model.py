@@ -7,10 +7,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from shoal.physics.errors import ShoalError
-from shoal.physics.free import FreeProblem
-from shoal.physics.model import Device, Status, Unrestricted, UserCode, count_of, fail, failures, fill, rows_of
-from shoal.physics.problem import Arrays
+from shoal.core.errors import ShoalError
+from shoal.core.free_problem import FreeProblem
+from shoal.core.model import Device, Status, Unrestricted, UserCode, count_of, fail, failures, fill, rows_of
+from shoal.core.problem import Arrays
 from shoal.reference.function.child import Answer, Call
 from shoal.reference.function.process import Lost
 from shoal.reference.function.runner import Runner

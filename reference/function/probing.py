@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from shoal.physics.errors import ShoalError
-from shoal.physics.model import rows_of
-from shoal.physics.problem import Arrays
+from shoal.core.errors import ShoalError
+from shoal.core.model import rows_of
+from shoal.core.problem import Arrays
 from shoal.reference.function.child import Answer, Call
 from shoal.reference.function.files import change_times
 from shoal.reference.function.model import Profile, Result, as_floats, member_key, needs_integers

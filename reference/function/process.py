@@ -18,8 +18,8 @@ from typing import Any, cast
 import cloudpickle
 import psutil
 
-from shoal.physics.errors import ShoalError
-from shoal.physics.interruption import stop_if_abandoned
+from shoal.core.errors import ShoalError
+from shoal.core.interruption import stop_if_abandoned
 from shoal.reference.function.child import RUNNING, WAITING, Answer, Call, Loaded, Target, serve
 
 _SCRIPT = (

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from shoal.physics.errors import ShoalError
+from shoal.core.errors import ShoalError
 from shoal.reference.function.child import Answer, Call, Target
 from shoal.reference.function.files import change_times, changed_at, file_digest, installed
 from shoal.reference.function.objects import object_digest, pickle_by_value

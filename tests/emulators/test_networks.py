@@ -4,11 +4,11 @@ import torch
 from torch import nn
 
 import shoal
-from shoal.emulators.attribution import prepare_activations
-from shoal.emulators.fno import FourierLayer
-from shoal.emulators.network import arithmetic
-from shoal.emulators.products import product
-from shoal.emulators.sizes import FNODesign, ResNetDesign
+from shoal.emulators.optimisation import arithmetic
+from shoal.emulators.stepping.attribution import prepare_activations
+from shoal.emulators.stepping.networks.architectures import FNOArchitecture, ResNetArchitecture
+from shoal.emulators.stepping.networks.fno import FourierLayer
+from shoal.emulators.stepping.networks.products import product
 from shoal.physics.burgers import Burgers
 from shoal.physics.heat import Heat, Hills, Noise
 from shoal.physics.measures import r_squared, relative_error
@@ -42,7 +42,7 @@ def test_a_fourier_layer_equals_its_definition_by_fft(n, threads):
         torch.testing.assert_close(layer(q), q + torch.fft.irfftn(mixed, (n, n), dim=(3, 2)))
 
 
-@pytest.mark.parametrize("design", [FNODesign(history=3, kernel=3), ResNetDesign(layers=5, comoving=True)])
+@pytest.mark.parametrize("design", [FNOArchitecture(history=3, kernel=3), ResNetArchitecture(layers=5, comoving=True)])
 def test_a_periodic_network_has_no_edges(design):
     torch.manual_seed(0)
     network = design.build(Burgers())
@@ -53,8 +53,8 @@ def test_a_periodic_network_has_no_edges(design):
 
 
 def test_default_sizes_are_the_papers():
-    assert sum(isinstance(module, nn.Conv2d) for module in ResNetDesign().build(Burgers()).modules()) == 27
-    layers = [module for module in FNODesign().build(Burgers()).modules() if isinstance(module, FourierLayer)]
+    assert sum(isinstance(module, nn.Conv2d) for module in ResNetArchitecture().build(Burgers()).modules()) == 27
+    layers = [module for module in FNOArchitecture().build(Burgers()).modules() if isinstance(module, FourierLayer)]
     assert [layer.mixing.shape for layer in layers] == [(24 * 12, 20, 20, 2)] * 4
 
 

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import shoal
-from shoal.emulators.table.course import random_split
-from shoal.ensemble.explanation import draw_explanation
+from shoal.emulators.regression.config import random_split
+from shoal.ensemble.methods.explanation import draw_explanation
 from shoal.physics.levee import Levee
 from support import Interrupt, files, interrupt_at
 

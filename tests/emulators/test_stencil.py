@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import shoal
-from shoal.emulators.network import setting_tensors, torch_engine
-from shoal.emulators.stencil import sweep
+from shoal.emulators.stepping.networks.network import setting_tensors, torch_engine
+from shoal.emulators.stepping.stencil import sweep
 from shoal.physics.measures import relative_error
 from support import DEVICES, TIMES, cole_hopf, frames, states
 
@@ -39,14 +39,14 @@ def test_matches_cole_hopf_at_any_time(viscosity, grid):
 def test_kernel_equals_the_torch_module(viscosity, grid, device, monkeypatch):
     model = shoal.load("burgers/stencil", viscosity=viscosity, grid=grid).model
     initial, times = states(3, grid=grid) * np.float32([1, 0.2, 0.7]).reshape(3, 1, 1, 1), [0.1, 0.23, 0.5]
-    module = torch_engine(model.design, model.trained, model.problem, model.card.step, model.weights, device)
-    monkeypatch.setattr("shoal.emulators.stencil.module._MANY", 1)  # so that a GPU runs the compiled sweep
+    module = torch_engine(model.architecture, model.trained, model.problem, model.card.step, model.weights, device)
+    monkeypatch.setattr("shoal.emulators.stepping.stencil.module._MANY", 1)  # so that a GPU runs the compiled sweep
     np.testing.assert_allclose(frames(model.evaluate({"initial": initial}, times)), module(initial, times), atol=5e-5)
 
 
 def test_the_module_trains_on_the_formula_that_it_infers_with():
     model = shoal.load("burgers/stencil").model
-    network = model.design.build(model.problem)
+    network = model.architecture.build(model.problem)
     network.load_weights(model.weights)
     arguments = (torch.from_numpy(states(2))[:, None], 0.1, setting_tensors([model.problem] * 2, ["viscosity"], "cpu"))
     torch.testing.assert_close(network.train()(*arguments), network.eval()(*arguments), atol=2e-5, rtol=0)

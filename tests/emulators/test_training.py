@@ -9,13 +9,13 @@ import pytest
 import torch
 
 import shoal
-from shoal.emulators.course import Purpose, Schedule, generator
-from shoal.emulators.team import Team
-from shoal.emulators.training import Trainer
-from shoal.ensemble.catalogue import shipped
-from shoal.ensemble.documents import read
-from shoal.ensemble.recipe import Recipe, plan_course
-from shoal.ensemble.teaching import plan_recipe
+from shoal.emulators.stepping.training.config import Purpose, Schedule, generator
+from shoal.emulators.stepping.training.process_group import ProcessGroup
+from shoal.emulators.stepping.training.trainer import Trainer
+from shoal.ensemble.methods.stepping import Recipe, plan_course
+from shoal.ensemble.methods.training import plan_recipe
+from shoal.ensemble.running.catalogue import shipped
+from shoal.ensemble.spec.documents import read
 from shoal.physics.measures import relative_error
 from support import ENVIRONMENT, ROOT, Interrupt, files, interrupt_at, states
 
@@ -59,14 +59,14 @@ def test_two_steps_a_resume_and_two_more_equal_four(recipe, variant, tmp_path):
 WORKER = """
 import json, sys, torch
 from pathlib import Path
-from shoal.emulators.team import Team
-from shoal.emulators.training import Trainer
-from shoal.ensemble.documents import read
-from shoal.ensemble.recipe import Recipe, plan_course
+from shoal.emulators.stepping.training.process_group import ProcessGroup
+from shoal.emulators.stepping.training.trainer import Trainer
+from shoal.ensemble.spec.documents import read
+from shoal.ensemble.methods.stepping import Recipe, plan_course
 folder, rank, size = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 torch.distributed.init_process_group("gloo", (folder / f"meet{size}").as_uri(), rank=rank, world_size=size)
 for name, recipe in json.loads(sys.argv[4]).items():
-    trainer = Trainer(plan_course(*read(Recipe, recipe)), folder, Team(rank=rank, size=size))
+    trainer = Trainer(plan_course(*read(Recipe, recipe)), folder, ProcessGroup(rank=rank, size=size))
     trainer.take_step()  # the last layer starts at zero, which hides every other gradient
     trainer.compute_gradient()
     torch.save({k: p.grad for k, p in trainer.network.named_parameters()}, folder / f"{name}-{rank}-{size}.pt")
@@ -111,11 +111,11 @@ def test_a_diverging_run_stops_and_keeps_its_last_good_weights(recipe, tmp_path,
 
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("paper_*.yaml")), ids=lambda path: path.stem)
 def test_the_papers_recipes_have_its_schedule_and_take_steps(path, tmp_path):
-    course = plan_course(*read(Recipe, path))
-    schedule = course.schedule
+    config = plan_course(*read(Recipe, path))
+    schedule = config.schedule
     assert schedule.steps * schedule.batch == 8192 * 120
     assert [schedule.rate(step) for step in (0, schedule.steps - 1)] == pytest.approx([1e-3, 1e-3 * 0.995**119])
-    trainer = Trainer(replace(course, schedule=replace(schedule, batch=1)), tmp_path, Team())
+    trainer = Trainer(replace(config, schedule=replace(schedule, batch=1)), tmp_path, ProcessGroup())
     assert all(0 < trainer.take_step() < 1 for _ in range(2))
 
 

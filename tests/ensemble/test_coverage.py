@@ -13,13 +13,13 @@ from scipy.special import ndtri
 
 import shoal
 from shoal.emulators.folder import Residuals, reduce_errors
-from shoal.ensemble import sizing
-from shoal.ensemble.auditing import audit_plan, known_error
-from shoal.ensemble.boundary import Boundary, Watched
-from shoal.ensemble.correction import REACH, compare, correct
-from shoal.ensemble.estimates import Estimator
-from shoal.ensemble.preparation import prepare_study
-from shoal.ensemble.sampling import Stream, generator
+from shoal.ensemble.estimators.correction import BOUND_FACTOR, compare, correct
+from shoal.ensemble.estimators.statistics import Estimator
+from shoal.ensemble.estimators.threshold_audit import Boundary, Watched
+from shoal.ensemble.methods import tolerance as sizing
+from shoal.ensemble.methods.audit import audit_plan, known_error
+from shoal.ensemble.methods.setup import set_up_study
+from shoal.ensemble.sampling.draws import Stream, generator
 
 REPEATS = 1000
 UNIT = {"distribution": "uniform", "low": 0, "high": 1}
@@ -84,31 +84,31 @@ def validated(kind, seed):
 
 
 def everything(plan):
-    inputs = next(plan.sampler.inputs(range(plan.sampler.count), plan.sampler.count))
+    inputs = next(plan.points.inputs(range(plan.points.count), plan.points.count))
     return inputs, {name: values[:, None] for name, values in plan.evaluate(inputs, "cpu").items()}
 
 
-def repeat(prepared, seed, residuals):
-    audit = replace(prepared.audit, residuals=residuals)
-    prepared = replace(prepared, draws=replace(prepared.draws, seed=seed), audit=audit)
-    if prepared.study.tolerance:
-        prepared = sizing.sized(
-            prepared,
-            sizing.decide(prepared, lambda plan, names: {name: everything(plan)[1][name] for name in names}, None),
+def repeat(setup, seed, residuals):
+    audit = replace(setup.audit, residuals=residuals)
+    setup = replace(setup, draws=replace(setup.draws, seed=seed), audit=audit)
+    if setup.study.tolerance:
+        setup = sizing.sized(
+            setup,
+            sizing.decide(setup, lambda plan, names: {name: everything(plan)[1][name] for name in names}, None),
         )
-    plan, audit, count = prepared.plan, prepared.audit, prepared.draws.count
-    (inputs, members), pairs = everything(plan), everything(audit_plan(prepared, audit))[1]
+    plan, audit, count = setup.plan, setup.audit, setup.draws.count
+    (inputs, members), pairs = everything(plan), everything(audit_plan(setup, audit))[1]
     thresholds, (floor, worst) = plan.thresholds("q"), known_error(plan, audit, "q")
-    estimator = Estimator(count, thresholds, [0.9], 0.95, 16 * (prepared.draws.design != "random"))
+    estimator = Estimator(count, thresholds, [0.9], 0.95, 16 * (setup.draws.design != "random"))
     raw, table = (
         estimator.describe(estimator.summarise(members["q"])),
         compare(pairs["q"], pairs["q_error"], thresholds),
     )
-    watched = Watched(members["q"], thresholds, REACH * np.maximum(worst, table[2]))
+    watched = Watched(members["q"], thresholds, BOUND_FACTOR * np.maximum(worst, table[2]))
     boundary = Boundary.choose([watched], audit.members, generator(seed, Stream.BOUNDARY, 0))
     errors = (members["q"] - audit.solver.evaluate(inputs, ())["q"][:, None])[boundary.chosen]
     worst = np.abs([worst, table[2], *errors]).max(axis=0)
-    flips = boundary.flips(watched._replace(reach=REACH * worst), errors, 0.95)
+    flips = boundary.flips(watched._replace(reach=BOUND_FACTOR * worst), errors, 0.95)
     return raw, correct(raw, count, table, audit.members, floor, worst, 0.95, flips)
 
 
@@ -126,9 +126,9 @@ def holds(statistics, name, value):
     ],
 )
 def test_intervals_cover_the_truth(kind, design, pairs, floor):
-    prepared, (*_, tolerance, exact), hits = prepare_study(study_of(kind, design, pairs)), case(kind), Counter()
+    setup, (*_, tolerance, exact), hits = set_up_study(study_of(kind, design, pairs)), case(kind), Counter()
     for seed in range(REPEATS):
-        raw, best = repeat(prepared, seed, validated(kind, seed) if floor else Residuals())
+        raw, best = repeat(setup, seed, validated(kind, seed) if floor else Residuals())
         hits.update({name: holds(best, name, value) for name, value in exact.items()})
         hits.update(
             raw=holds(raw, "mean", exact["mean"]), narrow=int((best["mean_high"] - best["mean"]).item() <= tolerance)
@@ -146,7 +146,7 @@ def test_intervals_cover_the_truth(kind, design, pairs, floor):
 def test_a_store_gives_what_a_repeat_does(design, tmp_path):
     study = study_of("skewed", design, 64)
     statistics = shoal.run(study, tmp_path / "study.zarr", workers=0)["statistics"]
-    for name, values in repeat(prepare_study(study), 0, Residuals())[1].items():
+    for name, values in repeat(set_up_study(study), 0, Residuals())[1].items():
         if name != "trials":
             assert statistics[f"q_{name}"].item() == pytest.approx(values.item(), rel=1e-12), name
 
@@ -161,7 +161,7 @@ def test_a_rare_event_has_a_narrow_interval():
         "exceedance": {"q": -ndtri(1e-4)},
     }
     study["correct_with"]["model"] = lambda x, y: {"q": ndtri(x)}
-    repeats = [repeat(prepare_study(study), seed, Residuals())[1] for seed in range(40)]
+    repeats = [repeat(set_up_study(study), seed, Residuals())[1] for seed in range(40)]
     widths = [(best["exceedance_high"] - best["exceedance_low"]).item() for best in repeats]
     print(f"\nwidths from {min(widths):.2g} to {max(widths):.2g}")
     assert 0 < min(widths) <= max(widths) <= 2e-4

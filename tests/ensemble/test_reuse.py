@@ -170,7 +170,7 @@ def test_a_script_extends_its_own_store_from_another_process():
     ],
 )
 def test_a_random_function_runs_and_resumes(noise, monkeypatch):
-    monkeypatch.setattr("shoal.ensemble.lifecycle.shard_size", lambda plan: 50)
+    monkeypatch.setattr("shoal.ensemble.store.store.shard_size", lambda plan: 50)
     seeded = "import random, numpy as np\nrng = np.random.default_rng(0); np.random.seed(0); random.seed(0)"
     write_module("m", f"{seeded}\ndef f(x): return {{'y': {noise}, 'same': x}}")
     study = STUDY | {"members": 400}

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import shoal
-from shoal.ensemble.moments import Moments
-from shoal.ensemble.preparation import prepare_study
-from shoal.ensemble.run import run_study
-from shoal.ensemble.workers import Threads
+from shoal.core.progress import silent
+from shoal.ensemble.estimators.moments import Moments
+from shoal.ensemble.methods.setup import set_up_study
+from shoal.ensemble.methods.study import run_study
+from shoal.ensemble.running.workers import Threads
 from shoal.physics.burgers import Burgers
-from shoal.physics.progress import silent
 
 pytestmark = pytest.mark.usefixtures("small_shards")
 
@@ -40,7 +40,7 @@ def assert_equals_numpy(statistics, name, values, thresholds, quantiles=True, co
 
 @pytest.mark.parametrize("members", [2, 10, 1001])
 def test_statistics_equal_numpy_on_the_stored_members(study, members, tmp_path, monkeypatch):
-    monkeypatch.setattr("shoal.ensemble.blocks._BLOCK_BYTES", 3_000_000)
+    monkeypatch.setattr("shoal.ensemble.running.reductions._BLOCK_BYTES", 3_000_000)
     study |= {"members": members, "exceedance": {"u": [0.5, -9], "energy": 0.4}, "confidence": 0.9}
     tree = shoal.run(study | {"quantiles": [0, 0.33, 1]}, tmp_path / "fields.zarr")
     lean = shoal.run(study | {"keep": "quantities"}, tmp_path / "quantities.zarr")
@@ -69,7 +69,7 @@ class Offset(Burgers):
 
 def run_with(evaluate, study, out):
     """Run a study on a stand-in model with float64 outputs."""
-    plan = prepare_study(study | {"model": "burgers/solver", "problem": {"grid": 16}, "times": [1]})
+    plan = set_up_study(study | {"model": "burgers/solver", "problem": {"grid": 16}, "times": [1]})
     model = type("StandIn", (type(plan.own),), {"evaluate": lambda self, inputs, *_: evaluate(inputs["initial"])})
     with Threads() as threads:
         plan = dataclasses.replace(plan, model=model(Offset(grid=16)))

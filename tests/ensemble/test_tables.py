@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 import shoal
 from shoal.cli import app
-from shoal.ensemble.tables import read_table
+from shoal.ensemble.io.tables import read_table
 
 CLEAN = "site,a,n\nKöln,2.5,3\nB,-0.125,6\n"
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import shoal
-from shoal.ensemble.table_recipe import LEVEE_TABLE
+from shoal.ensemble.methods.regression import LEVEE_TABLE
 from shoal.physics.levee import Levee
 from shoal.reference.boussinesq.basin import Basin
 

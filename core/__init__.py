@@ -1,0 +1,1 @@
+"""What every layer shares: `Model`, problems and their variables, distributions, errors and progress."""

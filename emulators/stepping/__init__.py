@@ -1,0 +1,1 @@
+"""Emulators that step a field in time."""

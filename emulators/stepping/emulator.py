@@ -1,0 +1,123 @@
+"""Trained weights as a `Model`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from shoal.core.errors import OutOfRange, ShoalError
+from shoal.core.model import Device, Needs, Status
+from shoal.core.problem import Arrays, Variable, settings_of
+from shoal.emulators.folder import Residuals, SteppingCard, model_hash
+from shoal.emulators.stepping.architectures import Architecture, Engine, Estimator, load_architecture
+from shoal.physics.fields import FieldProblem, answer
+from shoal.physics.measures import describe
+from shoal.physics.rollout import SAME_TIME
+
+# An answer may err by twice the card's worst, less a margin for the error of the solver that it is compared with.
+_ALLOWANCE = 1.9
+# Past this error, nothing worse than the card's worst is allowed.
+_LARGE_ERROR = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class SteppingEmulator:
+    """`problem` is the one to be solved, and `trained` the one that the weights were fitted to.
+
+    If `estimating`, a member whose error may be over `tolerance` is left PENDING, for a solver to confirm or replace.
+    """
+
+    name: str
+    problem: FieldProblem
+    trained: FieldProblem
+    card: SteppingCard
+    weights: Arrays
+    residuals: Residuals
+    estimating: bool = False
+    _engines: dict[Device, Engine] = field(default_factory=dict, init=False)
+    _estimators: dict[Device, Estimator] = field(default_factory=dict, init=False)
+
+    needs: ClassVar[Needs] = Needs(gpu=True)
+    user_code: ClassVar[tuple[()]] = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_engines": {}, "_estimators": {}}
+
+    @cached_property
+    def architecture(self) -> Architecture:
+        return load_architecture(self.card.network)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return model_hash(self.card, self.weights)
+
+    @property
+    def tolerance(self) -> float:
+        """The largest relative error that an answer may have, at any one time."""
+        return min(_ALLOWANCE * self.card.worst_error, max(self.card.worst_error, _LARGE_ERROR))
+
+    @property
+    def method(self) -> str:
+        loss = f"residual loss ({self.card.scheme})" if self.card.scheme else f"taught by {self.problem.name}/solver"
+        return f"{self.card.network['kind']}, {loss}"
+
+    @property
+    def scope(self) -> str:
+        covered = self.card.range
+        steps = "" if self.architecture.any_step else f" in steps of {self.card.step:g}"
+        spans = (f"{name} {_span(*limits)}" for name, limits in (covered.settings | covered.states).items())
+        return ", ".join([f"t ≤ {covered.until:g}{steps}", *spans])
+
+    def outputs(self, times: Sequence[float]) -> Mapping[str, Variable]:
+        return self.problem.outputs
+
+    def cost(self, times: Sequence[float]) -> float:
+        return self.architecture.cost(self.problem, self.card.step, max(times[-1], self.card.step))
+
+    def check(self, times: Sequence[float]) -> None:
+        """What the weights cannot do at all is refused first, and then what is merely out of range."""
+        instead = f"or use {self.problem.name}/solver"
+        covered, step, problem = self.card.range, self.card.step, self.problem
+        beyond, asked = [], settings_of(problem)
+        for name, trained in settings_of(self.trained).items():
+            value, (low, high) = asked[name], covered.settings.get(name, (trained, trained))
+            if value != trained and not (isinstance(value, int | float) and low <= value <= high):
+                beyond.append(f"{self.name} covers {name} {_span(low, high)}, not {value}: change it, {instead}")
+                if name not in problem.uncertain and not (name == "grid" and value > high and problem.periodic):
+                    raise ShoalError(beyond[-1])
+        if times and times[-1] > covered.until + SAME_TIME:
+            beyond.append(f"{self.name} covers t ≤ {covered.until:g}, not {times[-1]:g}: ask for less, {instead}")
+        for time in () if self.architecture.any_step else times:
+            if abs(time - step * round(time / step)) > SAME_TIME:
+                raise ShoalError(f"{self.name} steps by {step:g}, past t = {time:g}: ask for multiples, {instead}")
+        if beyond:
+            raise OutOfRange(beyond[0])
+
+    def objections(self, inputs: Arrays) -> dict[int, str]:
+        measures = describe(inputs["initial"], self.trained.grid)
+        found = {
+            int(member): f"its {name} is {measures[name][member]:.3g}, outside {_span(low, high)}"
+            for name, (low, high) in reversed(self.card.range.states.items())
+            for member in np.flatnonzero(~((low <= measures[name]) & (measures[name] <= high)))
+        }
+        return dict(sorted(found.items()))
+
+    def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
+        arguments = (self.trained, self.problem, self.card.step, self.weights, device)
+        if not self.estimating:
+            if device not in self._engines:
+                self._engines[device] = self.architecture.engine(*arguments)
+            return answer(self.problem, self._engines[device](inputs["initial"], times))
+        if device not in self._estimators:
+            self._estimators[device] = self.architecture.estimator(*arguments, self.tolerance)
+        frames, errors = self._estimators[device](inputs["initial"], times)
+        outputs = answer(self.problem, frames)
+        doubted = ~(errors <= self.tolerance).all(axis=1)
+        outputs["status"][doubted & (outputs["status"] == Status.ANSWERED)] = Status.PENDING
+        return outputs
+
+
+def _span(low: Any, high: Any) -> str:
+    return " to ".join(dict.fromkeys(f"{end:g}" if isinstance(end, float) else str(end) for end in (low, high)))

@@ -1,0 +1,1 @@
+"""The FNO and the ResNet."""

@@ -1,0 +1,1 @@
+"""Users' tables and arrays, read by their names, units and coordinates."""

@@ -1,0 +1,1 @@
+"""Evaluating models: the catalogue, the guard, workers, and the stored evaluation."""

@@ -1,0 +1,114 @@
+"""A model and the members to run through it: all that a worker needs."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from shoal.core.errors import ShoalError
+from shoal.core.model import Device, Model, Status, explain_failures
+from shoal.core.problem import Arrays, Variable, settings_of
+from shoal.ensemble.io.inputs import member_bytes
+from shoal.ensemble.running.wrappers import Across
+from shoal.ensemble.sampling.draws import Points, member_inputs
+
+_LARGEST_MEMBER = 2**30
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`keep` says which fields are stored for each member: all, none, or the outputs."""
+
+    model: Model
+    points: Points
+    times: tuple[float, ...]
+    keep: Literal["fields", "quantities", "outputs"]
+    exceedance: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+
+    @cached_property
+    def crossed(self) -> Model:
+        """The model that takes whole members, with all their designs and variants."""
+        model = self.model
+        for axis in reversed(self.points.axes):
+            model = Across(model, axis)
+        return model
+
+    @property
+    def cost(self) -> float:
+        return self.crossed.cost(self.times)
+
+    @property
+    def bytes(self) -> int:
+        """Of one member in memory."""
+        return member_bytes({**self.inputs, **self.outputs}, self.coordinates)
+
+    @cached_property
+    def outputs(self) -> Mapping[str, Variable]:
+        return self.crossed.outputs(self.times)
+
+    @property
+    def measured(self) -> dict[str, Variable]:
+        """The outputs that have statistics."""
+        return {name: variable for name, variable in self.outputs.items() if not variable.is_flag}
+
+    @property
+    def inputs(self) -> dict[str, Variable]:
+        return self._layout[0]
+
+    @property
+    def coordinates(self) -> Arrays:
+        return self._layout[1]
+
+    @cached_property
+    def kept(self) -> dict[str, Variable]:
+        """The variables stored for each member."""
+        whole = {"fields": {*self.inputs, *self.outputs}, "outputs": set(self.outputs), "quantities": set()}[self.keep]
+        return {name: v for name, v in {**self.inputs, **self.outputs}.items() if name in whole or not v.is_field}
+
+    @property
+    def summarised(self) -> dict[str, Variable]:
+        """The outputs of which only each shard's moments are stored."""
+        return {name: variable for name, variable in self.outputs.items() if name not in self.kept}
+
+    def check_size(self) -> None:
+        if self.bytes > _LARGEST_MEMBER:
+            across = " and ".join(f"{axis.length:,} {axis.name}s" for axis in self.points.axes) or "all its outputs"
+            raise ShoalError(
+                f"one member, with {across}, takes {self.bytes / 1e9:,.1f} GB, over the limit of 1: "
+                "ask for fewer of those or fewer times, or split the study"
+            )
+
+    def thresholds(self, name: str) -> tuple[float, ...]:
+        return tuple(sorted(set(self.exceedance.get(name, ()))))
+
+    def evaluate(self, inputs: Arrays, device: Device) -> Arrays:
+        """A member that fails in one of its designs or variants is left out of all."""
+        outputs = self.crossed.evaluate(inputs, self.times, device)
+        for name in self.measured if self.points.axes else ():
+            outputs[name][outputs["status"] == Status.FAILED] = np.nan
+        return explain_failures(self.crossed, inputs, outputs)
+
+    def identity(self) -> dict[str, Any]:
+        """All that a member depends on, and what is kept of it."""
+        return {
+            "model": self.model.fingerprint,
+            "problem": settings_of(self.model.problem),
+            **self.points.identity(),
+            "times": list(self.times),
+            "keep": self.keep,
+        }
+
+    @cached_property
+    def _layout(self) -> tuple[dict[str, Variable], Arrays]:
+        """The inputs have the types, and the free lengths, of the first member's."""
+        problem, inputs = self.model.problem, {}
+        coordinates = problem.coordinates(self.times) | {axis.name: np.arange(axis.length) for axis in self.points.axes}
+        for name, values in member_inputs(self.points).items():
+            declared = problem.inputs.get(name, Variable((), "float64", name.replace("_", " ")))
+            dims = (*(axis.name for axis in self.points.axes if name in axis.inputs), *declared.dims)
+            inputs[name] = dataclasses.replace(declared, dims=dims, dtype=values.dtype.name)
+            coordinates = {dim: np.arange(size) for dim, size in zip(dims, values.shape[1:], strict=True)} | coordinates
+        return inputs, coordinates

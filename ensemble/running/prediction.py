@@ -1,0 +1,139 @@
+"""A model's answers to given inputs, as a labelled dataset."""
+
+import json
+import math
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from shoal.core.errors import ShoalError
+from shoal.core.model import STATUS_FLAGS, Device, Model, Needs, Status, count_of, explain_failures, fill, rows_of
+from shoal.core.problem import Arrays, settings_of
+from shoal.emulators.devices import DeviceChoice, choose_device
+from shoal.emulators.stepping.emulator import SteppingEmulator
+from shoal.ensemble.io.inputs import check_inputs, check_times, member_bytes, name_members, read_arrays
+from shoal.ensemble.io.tables import Table
+from shoal.ensemble.running.catalogue import EMULATORS, has_solver, solver_for
+from shoal.ensemble.running.checking import Checked, checked
+from shoal.ensemble.running.function import Function
+from shoal.ensemble.running.guard import guarded
+from shoal.ensemble.running.workers import Threads, cores
+from shoal.ensemble.running.wrappers import varied
+
+# A CPU batch stays in cache and takes a fraction of a second; a GPU needs a large one to be busy.
+_BATCH_BYTES: Mapping[Device, float] = {"cpu": 3e6, "cuda": 4e8}
+_BATCH_SECONDS: Mapping[Device, float] = {"cpu": 0.25, "cuda": 250.0}
+# A model that is slow to begin is given this many times as much work as that.
+LAUNCHES = 10
+
+
+def batch_size(cost: float, size: int, needs: Needs, device: Device) -> int:
+    """From one member's seconds and bytes."""
+    if needs.overhead:
+        return max(1, int(min(_BATCH_BYTES["cuda"] / size, LAUNCHES * needs.overhead / cost)))
+    return max(1, int(min(_BATCH_BYTES[device] / size, _BATCH_SECONDS[device] / cost)))
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """What `shoal.load` returns."""
+
+    model: Model | Function
+
+    def __repr__(self) -> str:
+        return f"<{self.model.name}{'' if isinstance(self.model, Function) else f' for {self.model.problem}'}>"
+
+    def read(self, path: Path) -> Any:
+        """The inputs in a file."""
+        return read_arrays(path, self.model.problem)
+
+    def predict(
+        self,
+        inputs: Any,
+        times: ArrayLike | None = None,
+        *,
+        fallback: bool = False,
+        device: DeviceChoice = "auto",
+    ) -> xr.Dataset:
+        """Answer (member, component, x, y) initial states at `times`, or members given as named columns.
+
+        What the model was not validated on is refused, and so is an answer that fails its check, unless
+        `fallback` lets the problem's solver answer instead. The dataset's `status` says who answered each member.
+        """
+        model, arrays, times = self.admit(inputs, times, fallback)
+        outputs = evaluate(model, arrays, times, device)
+        if isinstance(model, Checked):
+            model.refuse_rejected(arrays, times, outputs)
+        if failed := np.flatnonzero(outputs["status"] == Status.FAILED).tolist():
+            first = explain_failures(model, arrays, outputs)["reason"][failed[0]]
+            warnings.warn(f"{model.name} failed on {name_members(failed)}, left as NaN: {first}", stacklevel=2)
+        return label(model, outputs, times)
+
+    def admit(self, inputs: Any, times: ArrayLike | None, fallback: bool) -> tuple[Model, Arrays, tuple[float, ...]]:
+        """The model that will answer, and the checked inputs and times."""
+        own = self.model.probe_given(inputs) if isinstance(self.model, Function) else self.model
+        problem, model = own.problem, varied(own)
+        can_fall_back = isinstance(own, EMULATORS) and has_solver(problem)
+        if fallback and can_fall_back:
+            model = guarded(own, solver_for(problem), physics=True)
+        elif isinstance(own, SteppingEmulator):
+            model = checked(own, solver_for(problem))
+        fix = "; --fallback (fallback=True) uses the solver there" * (can_fall_back and not fallback)
+        times = check_times(problem, times)
+        model.check(times)
+        arrays = check_inputs(problem, inputs)
+        if objections := model.objections(arrays):
+            places, word = list(objections), "row" if isinstance(inputs, Table) else "member"
+            if isinstance(inputs, Table):
+                places = inputs.cells.index[places].tolist()
+            first = f"{word} {places[0]}: {next(iter(objections.values()))}"
+            raise ShoalError(f"{model.name} does not cover {name_members(places, word)} ({first}){fix}")
+        return model, arrays, times
+
+
+def label(model: Model, outputs: Arrays, times: Sequence[float]) -> xr.Dataset:
+    described = model.outputs(times)
+    variables = {
+        name: (("member", *v.dims), outputs[name], {"long_name": v.description}) for name, v in described.items()
+    }
+    reasons = {"reason": ("member", outputs["reason"])} if "reason" in outputs else {}
+    used = {dim for variable in described.values() for dim in variable.dims}
+    # netCDF's attributes cannot be booleans or nested.
+    settings = {k: v if type(v) in (int, float, str) else json.dumps(v) for k, v in settings_of(model.problem).items()}
+    return xr.Dataset(
+        variables | {"status": (("member",), outputs["status"], STATUS_FLAGS)},
+        {dim: labels for dim, labels in model.problem.coordinates(times).items() if dim in used} | reasons,
+        {"shoal_model": model.name, "model_hash": model.fingerprint, **settings},
+    )
+
+
+def evaluate(model: Model, inputs: Arrays, times: Sequence[float], device: DeviceChoice = "cpu") -> Arrays:
+    """`model.evaluate`, in batches spread over this machine's cores or fed to its GPU."""
+    count, cost, needs = count_of(inputs), model.cost(times), model.needs
+    coordinates, described = model.problem.coordinates(times), model.outputs(times)
+    size = member_bytes(described, coordinates)
+    if count * size > 0.8 * os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
+        raise ShoalError(f"the answer takes {count * size / 1e9:,.0f} GB, too much for memory: ask for fewer at a time")
+    chosen = choose_device(device, model, count * cost)
+    batch = batch_size(cost, size + sum(values[0].nbytes for values in inputs.values()), needs, chosen)
+    if needs.overhead:
+        batch = min(batch, math.ceil(count / max(1, cores() // needs.cpus)))
+    if count <= batch:
+        return model.evaluate(inputs, times, chosen)
+    outputs = {name: np.empty((count, *v.shape(coordinates)), v.dtype) for name, v in described.items()}
+    outputs["status"] = np.empty(count, np.int8)
+
+    def answer(start: int, device: Device) -> None:
+        rows = slice(start, start + batch)
+        fill(outputs, rows, model.evaluate(rows_of(inputs, rows), times, device))
+
+    with Threads(chosen) as threads:
+        list(threads.map(answer, range(0, count, batch), needs.cpus))
+    return outputs

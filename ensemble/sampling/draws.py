@@ -1,0 +1,225 @@
+"""Members' inputs, as a function of the seed and the member's index alone."""
+
+import dataclasses
+import hashlib
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property, lru_cache
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from shoal.core.model import count_of, rows_of
+from shoal.core.problem import Arrays, Distribution
+
+# Part of the store's format: another block size draws other members.
+BLOCK = 256
+
+Design = Literal["random", "lhs", "sobol"]
+
+
+class Stream(IntEnum):
+    """The random numbers of each are apart from the others', and from those of training."""
+
+    MEMBERS = 100
+    AUDIT = 101
+    BOUNDARY = 102
+    PILOT = 103
+    SENSITIVITY = 104
+
+
+def generator(seed: int, *key: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
+
+
+class Axis(NamedTuple):
+    """A dimension along which each member is evaluated several times, and the inputs that differ along it."""
+
+    name: str
+    length: int
+    inputs: frozenset[str]
+
+
+class Points(Protocol):
+    @property
+    def count(self) -> int: ...
+
+    @property
+    def axes(self) -> tuple[Axis, ...]: ...
+
+    def inputs(self, members: range, batch: int) -> Iterator[Arrays]:
+        """Those of consecutive `members`, `batch` at a time."""
+
+    def identity(self) -> dict[str, Any]:
+        """All that fixes a member, as JSON values."""
+
+
+def member_inputs(points: Points, index: int = 0) -> Arrays:
+    """Those of one member, as a batch of one."""
+    return next(points.inputs(range(index, index + 1), 1))
+
+
+def digest(values: np.ndarray) -> str:
+    return hashlib.sha256(f"{values.dtype}{values.shape}".encode() + values.tobytes()).hexdigest()
+
+
+@dataclass(frozen=True, eq=False)
+class Listed:
+    """Given values, of which member i takes number i // `stride`, over and over."""
+
+    values: np.ndarray
+    stride: int = 1
+
+    def at(self, members: np.ndarray) -> np.ndarray:
+        return self.values[members // self.stride % len(self.values)]
+
+    @cached_property
+    def _digest(self) -> str:
+        return digest(self.values)
+
+    def identity(self) -> dict[str, Any]:
+        if self.values.size == 1:
+            return {"distribution": "constant", "value": self.values.item()}
+        return {
+            "distribution": "listed",
+            "count": len(self.values),
+            "stride": self.stride,
+            "values": self._digest,
+        }
+
+
+@dataclass(frozen=True)
+class Draws:
+    """A study's members. In a replicated design, member i is point i // `replicates` of replicate i % `replicates`.
+
+    Each of the `designs` is a column of values to try with every member; a drawn `NAME_offset` is added to it.
+    """
+
+    distributions: Mapping[str, Distribution]
+    listed: Mapping[str, Listed]
+    count: int
+    seed: int
+    design: Design = "random"
+    replicates: int = 16
+    designs: Arrays = field(default_factory=dict)
+    stream: Stream = Stream.MEMBERS
+    # If not 0, listed values are those of a random one of this many members.
+    population: int = 0
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return (Axis("design", count_of(self.designs), frozenset(self.designs)),) if self.designs else ()
+
+    @property
+    def dimension(self) -> int:
+        return sum(distribution.dimension for distribution in self.distributions.values())
+
+    def afresh(self, stream: Stream, count: int) -> "Draws":
+        """Independent members from the same population."""
+        population = self.count if any(len(listed.values) > 1 for listed in self.listed.values()) else 0
+        return dataclasses.replace(self, count=count, design="random", stream=stream, population=population)
+
+    def identity(self) -> dict[str, Any]:
+        given: dict[str, Distribution | Listed] = {**self.distributions, **self.listed}
+        return {
+            "inputs": {name: source.identity() for name, source in given.items()},
+            "design": self.design,
+            "seed": self.seed,
+            "replicates": None if self.design == "random" else self.replicates,
+            "designs": {name: digest(values) for name, values in self.designs.items()} or None,
+            "population": self.count if self.design == "lhs" else self.population or None,
+        }
+
+    def inputs(self, members: range, batch: int) -> Iterator[Arrays]:
+        # A window of draws serves several batches, so that no block is drawn often and no sequence begun often.
+        window = batch * max(1, (2**20 // (self.dimension or 1)) // batch)
+        for first in members[::window]:
+            draws = self._draw(range(first, min(first + window, members.stop)))
+            for start in range(0, len(draws[""]), batch):
+                yield self.cross(self.realise(rows_of(draws, slice(start, start + batch))))
+
+    def realise(self, draws: Arrays) -> Arrays:
+        """`draws` holds each distribution's, and under the empty name the members whose listed values are taken."""
+        drawn = {name: distribution.realise(draws[name]) for name, distribution in self.distributions.items()}
+        return drawn | {name: listed.at(draws[""]) for name, listed in self.listed.items()}
+
+    def cross(self, inputs: Arrays) -> Arrays:
+        count = count_of(inputs) if inputs else 1
+        for name, values in self.designs.items():
+            offset = inputs.pop(f"{name}_offset", np.zeros(count, values.dtype))
+            inputs[name] = values + offset.reshape(-1, *[1] * values.ndim)
+        return inputs
+
+    def transform(self, uniforms: np.ndarray) -> Arrays:
+        edges = np.cumsum([distribution.dimension for distribution in self.distributions.values()], dtype=int)
+        parts = zip(self.distributions.items(), np.split(uniforms, edges, axis=1), strict=False)
+        return {name: distribution.transform(part) for (name, distribution), part in parts}
+
+    def _draw(self, members: range) -> Arrays:
+        if self.design != "random" and self.dimension:
+            key = (self.seed, self.stream, self.replicates, self.dimension)
+            points = sobol(*key, members) if self.design == "sobol" else _hypercubes(*key, self.count)[members]
+            return self.transform(points) | {"": np.array(members)}
+        blocks = [self._block(block) for block in range(members.start // BLOCK, (members.stop - 1) // BLOCK + 1)]
+        rows = slice(members.start % BLOCK, members.start % BLOCK + len(members))
+        return {name: np.concatenate([block[name] for block in blocks])[rows] for name in blocks[0]}
+
+    def _block(self, block: int) -> Arrays:
+        random = (
+            generator(self.seed, block) if self.stream == Stream.MEMBERS else generator(self.seed, self.stream, block)
+        )
+        draws = {name: distribution.draw(random, BLOCK) for name, distribution in self.distributions.items()}
+        places = random.integers(self.population, size=BLOCK) if self.population else block * BLOCK + np.arange(BLOCK)
+        return draws | {"": places}
+
+
+@dataclass(frozen=True, eq=False)
+class Chosen:
+    """Some of the members of other points."""
+
+    source: Points
+    chosen: np.ndarray
+
+    @property
+    def count(self) -> int:
+        return len(self.chosen)
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return self.source.axes
+
+    def identity(self) -> dict[str, Any]:
+        return self.source.identity() | {"chosen": digest(self.chosen)}
+
+    def inputs(self, members: range, batch: int) -> Iterator[Arrays]:
+        for start in members[::batch]:
+            indices = self.chosen[start : min(start + batch, members.stop)].tolist()
+            singles = [member_inputs(self.source, index) for index in indices]
+            yield {name: np.concatenate([single[name] for single in singles]) for name in singles[0]}
+
+
+def sobol(seed: int, stream: Stream, replicates: int, dimension: int, members: range) -> np.ndarray:
+    """Points of interleaved, separately scrambled Sobol sequences."""
+    from scipy.stats import qmc
+
+    points = np.empty((len(members), dimension))
+    for place, member in enumerate(members[:replicates]):
+        engine = qmc.Sobol(dimension, rng=generator(seed, stream, member % replicates))
+        if member >= replicates:
+            engine.fast_forward(member // replicates)
+        with warnings.catch_warnings(action="ignore"):  # any number of points is unbiased, if not perfectly balanced
+            points[place::replicates] = engine.random(len(members[place::replicates]))
+    return points + 2.0**-31
+
+
+@lru_cache(maxsize=1)
+def _hypercubes(seed: int, stream: Stream, replicates: int, dimension: int, count: int) -> np.ndarray:
+    from scipy.stats import qmc
+
+    points = np.empty((count, dimension))
+    for replicate in range(min(replicates, count)):
+        engine = qmc.LatinHypercube(dimension, rng=generator(seed, stream, replicate))
+        points[replicate::replicates] = engine.random(len(points[replicate::replicates]))
+    return points.clip(2.0**-54, 1 - 2.0**-53)

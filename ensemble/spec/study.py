@@ -1,0 +1,107 @@
+"""A study as its user writes it."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pandas as pd
+import pytimeparse2
+import xarray as xr
+from pydantic import BeforeValidator, Field, InstanceOf, PositiveFloat, TypeAdapter, model_validator
+
+from shoal.ensemble.sampling.draws import Design
+from shoal.ensemble.spec.documents import Document
+
+MOST_MEMBERS = 100_000_000
+
+_OneOrMore = BeforeValidator(lambda given: [given] if np.isscalar(given) else given)
+_Numbers = Annotated[tuple[float, ...], _OneOrMore]
+_Name = Annotated[str | Callable[..., Any], BeforeValidator(lambda given: given if callable(given) else str(given))]
+_Columns = InstanceOf[pd.DataFrame] | InstanceOf[xr.Dataset] | dict[str, Any] | Path
+_Members = Annotated[int, Field(ge=1, le=MOST_MEMBERS)]
+
+
+def _duration(unit: float) -> BeforeValidator:
+    """Text such as `30 s` or `2 h`, in units of so many seconds. A bare number is in those units already."""
+
+    def read(given: Any) -> Any:
+        if not isinstance(given := _unquoted(given), str):
+            return given
+        if (seconds := pytimeparse2.parse(given)) is None:
+            raise ValueError(f"'{given}' is not a duration: write one such as 30 s, 10 min or 2 h")
+        return seconds / unit
+
+    return BeforeValidator(read)
+
+
+def _share(given: Any) -> Any:
+    return float(given.strip()[:-1]) / 100 if isinstance(given, str) and given.strip().endswith("%") else given
+
+
+def _unquoted(given: Any) -> Any:
+    """A constant in quotes is a number, not a file."""
+    with contextlib.suppress(ValueError):
+        return TypeAdapter(int | float).validate_python(given) if isinstance(given, str) else given
+    return given
+
+
+class Correction(Document):
+    model: _Name | None = None
+    members: Annotated[_Members, Field(ge=8)] | None = None
+    settings: dict[str, Any] = Field(default_factory=dict)
+    validation: Path | None = None
+
+
+class Sensitivity(Document):
+    members: Annotated[_Members, Field(ge=64)] | None = None
+
+
+class Study(Document):
+    model: _Name
+    problem: dict[str, Any] = Field(default_factory=dict)
+    inputs: _Columns = Field(default_factory=dict)
+    designs: _Columns | None = None
+    offsets: dict[str, Any] = Field(default_factory=dict)
+    members: _Members | None = None
+    tolerance: dict[str, PositiveFloat] = Field(default_factory=dict)
+    seed: int = Field(0, ge=0)
+    design: Design = "random"
+    replicates: int = Field(16, ge=16, le=1024)
+    times: _Numbers | None = None
+    keep: Literal["fields", "quantities"] = "fields"
+    quantiles: Annotated[tuple[Annotated[float, Field(ge=0, le=1)], ...], _OneOrMore] = (0.05, 0.5, 0.95)
+    exceedance: dict[str, _Numbers] = Field(default_factory=dict)
+    confidence: float = Field(0.95, gt=0, lt=1)
+    # None stands for the default, which depends on the model; `corrected` is false for `none`.
+    correct_with: Correction | None = None
+    corrected: bool = Field(True, exclude=True)
+    sensitivity: Sensitivity | None = None
+    guard: Literal["physics", "range"] | None = None
+    solver_budget: Annotated[float, _duration(60), Field(ge=0)] = 10.0
+    timeout: Annotated[float, _duration(1), Field(gt=0)] | None = None
+    max_failed: Annotated[float, BeforeValidator(_share), Field(ge=0, le=1)] = 0.01
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_short_forms(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        values = dict(given)
+        if (correction := values.get("correct_with")) in ("none", False):
+            values |= {"correct_with": None, "corrected": False}
+        elif isinstance(correction, str | Path) or callable(correction):
+            values["correct_with"] = {"model": correction}
+        if isinstance(inputs := values.get("inputs"), Mapping) and not isinstance(inputs, xr.Dataset):
+            values["inputs"] = {name: _unquoted(value) for name, value in inputs.items()}
+        if isinstance(values.get("sensitivity"), bool):
+            values["sensitivity"] = {} if values["sensitivity"] else None
+        if isinstance(problem := values.get("problem"), Mapping) and hasattr(values.get("inputs", {}), "keys"):
+            uncertain = {k: v for k, v in problem.items() if isinstance(v, Mapping) and "distribution" in v}
+            for name in uncertain.keys() & set(values.get("inputs", {})):
+                raise ValueError(f"'{name}' is under both problem and inputs: keep one")
+            values["problem"] = {name: value for name, value in problem.items() if name not in uncertain}
+            if uncertain:
+                values["inputs"] = {**values.get("inputs", {}), **uncertain}
+        if values.get("members") is not None and values.get("tolerance"):
+            raise ValueError("'tolerance' chooses the number of members: drop it or 'members'")
+        return values
