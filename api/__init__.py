@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -61,15 +60,13 @@ def run(
     `workers` is a number of Ray actors, 0 for no Ray, or a `pool`. By default a small study runs in
     this process, and a large one on an embedded Ray, or on the cluster at `address`.
     """
-    from shoal.cluster.placement import monitored, start_workers
-    from shoal.ensemble.methods.setup import set_up_study
-    from shoal.ensemble.methods.study import run_study
-    from shoal.ensemble.store.paths import locate
-    from shoal.ensemble.store.store import known_profiles
+    from shoal.cluster.placement import Placement
+    from shoal.ensemble.methods.study import load_study, run_study
+    from shoal.ensemble.store.store import recall
 
-    setup = set_up_study(study, known_profiles(locate(out)), progress)
-    with monitored(progress, address, workers) as report:
-        return run_study(setup, out, partial(start_workers, workers=workers, device=device, address=address), report)
+    setup = load_study(study, recall(out), progress)
+    with Placement(workers, device, address).session(out, progress, setup.study.max_failed) as session:
+        return run_study(session, setup)
 
 
 def validate(
@@ -90,21 +87,20 @@ def validate(
 
     The store `out` keeps the reference's solves, for any further model that is validated into it.
     """
-    from shoal.cluster.placement import monitored, start_workers
-    from shoal.ensemble.methods.validation import prepare_validation, run_validation
-    from shoal.ensemble.store.paths import locate
-    from shoal.ensemble.store.store import known_profiles
+    from shoal.cluster.placement import Placement
+    from shoal.ensemble.methods.validation import load_validation, run_validation
+    from shoal.ensemble.store.store import recall
 
-    validation = prepare_validation(model, against, study, members, ranks, settings or {}, known_profiles(locate(out)))
-    with monitored(progress, address, workers) as report:
-        return run_validation(
-            validation, out, partial(start_workers, workers=workers, device=device, address=address), report
-        )
+    own = dict(settings or {}) | ({} if ranks is None else {"ranks": ranks})
+    validation = load_validation(model, against, study, members, own, recall(out), progress)
+    with Placement(workers, device, address).session(out, progress, max_failed=1) as session:
+        return run_validation(session, validation)
 
 
 def rank(store: str | Path | xr.DataTree, by: str | None = None, *, descending: bool = False) -> pd.DataFrame:
     """A finished study's quantities as a table, with its designs ranked by a column such as `d_star_q0.95`."""
-    from shoal.ensemble.report.summary import open_study, ranking
+    from shoal.ensemble.report.summary import ranking
+    from shoal.ensemble.store.store import open_study
 
     return ranking(open_study(store), by, descending)
 
@@ -112,7 +108,7 @@ def rank(store: str | Path | xr.DataTree, by: str | None = None, *, descending: 
 def report(store: str | Path | xr.DataTree, out: str | Path) -> None:
     """Write a finished study as one self-contained HTML page."""
     from shoal.ensemble.report.page import write_report
-    from shoal.ensemble.report.summary import open_study
+    from shoal.ensemble.store.store import open_study
 
     write_report(open_study(store), Path(out))
 
@@ -145,10 +141,10 @@ def pool(
     workers: int | None = None, *, device: DeviceChoice = "auto", address: str | None = None
 ) -> AbstractContextManager[Workers]:
     """Ray actors that stay warm between studies: `with shoal.pool(8) as p: shoal.run(..., workers=p)`."""
-    from shoal.cluster.placement import start_workers
+    from shoal.cluster.placement import Placement
     from shoal.core.model import Needs
 
-    return start_workers(float("inf"), Needs(gpu=True), workers=workers, device=device, address=address)
+    return Placement(workers, device, address).start_workers(float("inf"), Needs(gpu=True))
 
 
 def train(
@@ -161,13 +157,13 @@ def train(
     progress: Report = silent,
 ) -> Predictor:
     """Train, or resume training, an emulator into the folder `out`, on Ray workers (0 for no Ray)."""
-    from shoal.cluster.placement import monitored, start_one_worker, start_training
+    from shoal.cluster.placement import Placement
     from shoal.ensemble.methods.training import plan_recipe, run_recipe
+    from shoal.ensemble.spec.recipe import Launcher
 
-    planned = plan_recipe(recipe, progress)
-    placing: dict[str, Any] = {"workers": workers, "device": device, "address": address}
-    with monitored(progress, address, workers) as report:
-        run_recipe(planned, out, partial(start_training, **placing), partial(start_one_worker, **placing), report)
+    training, placement = plan_recipe(recipe, progress), Placement(workers, device, address)
+    with placement.monitored(progress) as report:
+        run_recipe(training, out, Launcher(placement.train_in_group, placement.start_one_worker), report)
     return load(Path(out).absolute())
 
 

@@ -63,8 +63,8 @@ def predict(
     write_prediction(answer, out, given)
     rerouted, failed = (int((answer["status"] == status).sum()) for status in (1, 2))
     print(f"Wrote {answer.sizes['member']:,} members to {out}" + f"; the solver answered {rerouted:,}" * bool(rerouted))
-    if rising := int(answer.get("peak_at_end", answer["status"] * 0).sum()):
-        print(f"In {rising:,} of them the level peaks at the end time (peak_at_end): a longer run would raise d_star")
+    for remark in predictor.model.problem.remarks(answer):
+        print(remark)
     raise typer.Exit(1 if failed else 0)
 
 
@@ -80,18 +80,14 @@ def run(
     ] = None,
 ) -> None:
     """Run a study and print its statistics."""
-    from shoal.display import progress_bars, show_statistics
-    from shoal.ensemble.report.pictures import check_picture, draw_overview, save
+    from shoal.display import progress_bars, show_study
+    from shoal.ensemble.report.pictures import check_picture
 
     if plot:
         check_picture(plot)
     with progress_bars() as progress:
         tree = shoal.run(study, out, workers=workers, device=device, address=address, progress=progress)
-    show_statistics(tree)
-    print(f"Store: {out}")
-    if plot:
-        save(draw_overview(tree), plot)
-        print(f"Picture: {plot}")
+    show_study(tree, out, plot)
 
 
 @app.command()
@@ -164,10 +160,13 @@ def rank(
 @app.command()
 def demo(out: Annotated[Path, Option(help="The folder for its store and picture.")] = Path("out")) -> None:
     """Run 4,096 perturbations of one Burgers state on an embedded Ray."""
+    from shoal.display import progress_bars, show_study
     from shoal.ensemble.running.workers import cores
 
     study = Path(str(files("shoal") / "demo" / "study.yaml"))
-    run(study, str(out / "demo.zarr"), workers=min(cores(), 8), device="cpu", plot=out / "demo.png")
+    with progress_bars() as progress:
+        tree = shoal.run(study, out / "demo.zarr", workers=min(cores(), 8), device="cpu", progress=progress)
+    show_study(tree, out / "demo.zarr", out / "demo.png")
 
 
 @app.command()
@@ -208,7 +207,7 @@ def explain(
 ) -> None:
     """Show what a prediction at one point rests on, or a SciNet's latent plane."""
     from shoal.display import show_explanation
-    from shoal.ensemble.methods.explanation import draw_explanation
+    from shoal.ensemble.report.explanations import draw_explanation
     from shoal.ensemble.report.pictures import check_picture, save
 
     check_picture(out)

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import cast
+from pathlib import Path
 
 import pandas as pd
 import rich.progress as bars
@@ -13,9 +13,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from shoal.core.model import Model
 from shoal.core.progress import Progress, Report
-from shoal.emulators.regression.emulator import RegressionEmulator
 from shoal.ensemble.report import summary
 from shoal.ensemble.running import catalogue
 
@@ -58,18 +56,13 @@ def show_models(names: Sequence[str] = ()) -> None:
     table = Table("model", "method", "error", "covers", box=box.SIMPLE_HEAD)
     table.columns[0].no_wrap = table.columns[2].no_wrap = True
     for name in names or catalogue.names():
-        model = cast(Model, catalogue.load_model(name, {}))
-        table.add_row(name, model.method, _error_of(model), model.scope)
+        model = catalogue.load_model(name, {})
+        errors = "\n".join(f"{output} {error:.2g}".strip() for output, error in model.errors().items())
+        table.add_row(name, model.method, errors, model.scope)
     Console(markup=False).print(table)
 
 
-def _error_of(model: Model) -> str:
-    if isinstance(model, RegressionEmulator):
-        return "\n".join(f"{output} {error:.2g}" for output, error in model.errors().items())
-    return f"{model.card.error:.2g}" if isinstance(model, catalogue.EMULATORS) else ""
-
-
-def show_statistics(tree: xr.DataTree) -> None:
+def show_study(tree: xr.DataTree, store: str | Path, plot: Path | None = None) -> None:
     statistics, console = tree["statistics"].to_dataset(), Console(markup=False, highlight=False, soft_wrap=True)
     shown, odds = summary.readable(tree, _MOST_TIMES_SHOWN, _MOST_DESIGNS_SHOWN)
     count = statistics.attrs["members"]
@@ -82,7 +75,12 @@ def show_statistics(tree: xr.DataTree) -> None:
         console.print(f"These are the {_MOST_DESIGNS_SHOWN} designs of the lowest mean; `shoal rank` lists all.")
     if "input" in statistics.dims:
         _show_table(summary.sobol_table(statistics))
-    console.print(*summary.remarks(tree), sep="\n")
+    console.print(*summary.remarks(tree), f"Store: {store}", sep="\n")
+    if plot:
+        from shoal.ensemble.report.pictures import draw_overview, save
+
+        save(draw_overview(tree), plot)
+        print(f"Picture: {plot}")
 
 
 def show_validation(results: xr.DataTree) -> None:
@@ -129,7 +127,7 @@ def show_explanation(explanation: xr.Dataset) -> None:
             errors = ", ".join(f"{output} {error:.3g}" for output, error in explanation[name].to_series().items())
             print(f"RMSE on {rows.sum():,} rows {label}: {errors}")
         return
-    from shoal.ensemble.methods.explanation import around_the_point
+    from shoal.ensemble.report.explanations import around_the_point
 
     near, sums = around_the_point(explanation, 2), explanation["attribution"].sum(["lag", "component", "x", "y"])
     for title, name in (("Effective stencil", "stencil"), (f"Scheme ({near.attrs['scheme']})", "scheme_stencil")):

@@ -5,7 +5,7 @@ import contextlib
 import signal
 import time
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -34,7 +34,7 @@ def submit(
     job = shoal.submit(file, out, address=address, workers=workers, device=device)
     print(job.name, flush=True)
     if wait:
-        logs(job.name, job.address, follow=True)
+        _print_log(job, follow=True)
 
 
 @service.command()
@@ -49,7 +49,11 @@ def logs(
     job: JobName, address: Dashboard = None, follow: Annotated[bool, Option("--follow", help="Until it ends.")] = False
 ) -> None:
     """Print a job's log."""
-    found, shown = shoal.job(job, address), 0
+    _print_log(shoal.job(job, address), follow)
+
+
+def _print_log(found: Any, follow: bool) -> None:
+    shown = 0
     while True:
         state, log = found.status(), found.logs()
         print(log[shown:], end="", flush=True)
@@ -136,42 +140,24 @@ def job(file: Path, out: Annotated[str, Option()], workers: Workers = None, devi
     """What a submitted job runs on the cluster."""
     from shoal.cluster.bundle import in_own_copy
     from shoal.cluster.connection import own_cluster
-
-    with in_own_copy():
-        _run_job(file, out, workers, device, own_cluster())
-
-
-def _run_job(file: Path, out: str, workers: Workers, device: Device, address: str) -> None:
-    from shoal import cli
+    from shoal.display import progress_bars, show_models, show_study, show_validation
     from shoal.ensemble.methods.submission import check_document, split_validation
+    from shoal.ensemble.methods.validation import check_error
     from shoal.ensemble.spec.documents import load
 
-    document = load(file, "job")[0]
-    match check_document(document):
-        case "study":
-            cli.run(file, out, workers, device, address)
-        case "recipe":
-            cli.train(file, out, workers, device, address)
-        case "validation":
-            from shoal.display import progress_bars, show_validation
-            from shoal.ensemble.methods.validation import check_error
-
-            own, study = split_validation(document)
-            with progress_bars() as progress:
-                results = shoal.validate(
-                    study["model"],
-                    own.against,
-                    out,
-                    study=study,
-                    ranks=own.ranks,
-                    settings=own.settings,
-                    workers=workers,
-                    device=device,
-                    address=address,
-                    progress=progress,
-                )
-            show_validation(results)
-            check_error(results, own.max_error)
+    with in_own_copy(), progress_bars() as progress:
+        options: dict[str, Any] = {"workers": workers, "device": device, "address": own_cluster(), "progress": progress}
+        match check_document(document := load(file, "job")[0]):
+            case "study":
+                show_study(shoal.run(file, out, **options), out)
+            case "recipe":
+                shoal.train(file, out, **options)
+                show_models([out])
+            case "validation":
+                own, study = split_validation(document)
+                options |= {"study": study, "ranks": own.ranks, "settings": own.settings}
+                show_validation(results := shoal.validate(study["model"], own.against, out, **options))
+                check_error(results, own.max_error)
 
 
 @service.command(hidden=True)

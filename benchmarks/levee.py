@@ -133,7 +133,7 @@ def beach(folder: Folder, out: Path = Path("out/levee_beach.png")):
 
 @app.command()
 def sensitivities():
-    """What the report lists, as ensemble/data/levee_sensitivities.csv."""
+    """What the report lists, as physics/data/levee_sensitivities.csv."""
     designs = {"a = 5, n = 1": (5, 1), "a = -10, n = 3": (-10, 3), "a = 10, n = 6": (10, 6), "a = 5.3, n = 6": (5.3, 6)}
     changes = {
         "Friction of 0.002": {"friction": 0.002},

@@ -11,18 +11,18 @@ from harness import SEED, seconds, watching_memory
 
 import shoal
 from shoal.core.progress import silent
-from shoal.ensemble.methods.setup import set_up_study
 from shoal.ensemble.methods.statistics import compute_statistics
+from shoal.ensemble.methods.study import load_study
+from shoal.ensemble.running.session import Session
 from shoal.ensemble.running.workers import Threads
-from shoal.ensemble.store import store as lifecycle
 
 warnings.filterwarnings("ignore", "The specified chunks separate")
 
 
 def ours(study, path):
-    setup = set_up_study(study)
-    with Threads() as workers:
-        compute_statistics(lifecycle.inspect(path, setup), setup, workers, silent)
+    setup = load_study(study)
+    with Session(path, lambda *_: Threads(), silent, max_failed=0) as session:
+        compute_statistics(session, setup)
 
 
 def plain(study, path, chunks):

@@ -15,14 +15,12 @@ import numpy as np
 from shoal.core.errors import ShoalError
 from shoal.emulators.folder import CHECKPOINT
 from shoal.ensemble.running import catalogue
+from shoal.ensemble.spec.references import MODEL_KEYS, is_reference
 from shoal.ensemble.store.paths import is_remote
 
 DOCUMENT = "shoal-job.yaml"
 
 _LARGEST = 450 * 2**20
-_MODELS = {"model", "against", "correct_with", "equation"}
-# Text is a path under these keys, and directly under `inputs` and `offsets`. Elsewhere it is a word.
-_PATHS = {*_MODELS, "inputs", "designs", "state", "validation", "data"}
 
 
 def pack(document: Mapping[str, Any], base: Path, folder: Path) -> None:
@@ -45,16 +43,16 @@ def pack(document: Mapping[str, Any], base: Path, folder: Path) -> None:
             return {k: packed(v, key, k, f"{place}/{n}") for n, (k, v) in enumerate(value.items())}
         if isinstance(value, list | tuple):
             return [packed(item, key, "", f"{place}/{n}") for n, item in enumerate(value)]
-        if isinstance(value, np.ndarray) and value.ndim > 1 and parent != "designs":
+        if isinstance(value, np.ndarray) and value.ndim > 1 and parent not in ("designs", "problem"):
             (folder / place).mkdir(parents=True)
             np.save(folder / place / "array.npy", value)
             return f"{place}/array.npy"
         if callable(value):
             raise ShoalError(f"a job cannot carry the function under '{key}': name it as module:name")
-        if not isinstance(value, str | Path) or not (key in _PATHS or (key and parent in ("inputs", "offsets"))):
+        if not isinstance(value, str | Path) or not is_reference(parent, key):
             return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
         text, source = str(value), base / Path(value).expanduser()
-        if key in _MODELS and text in (*catalogue.names(), *catalogue.PROBLEMS, "none"):
+        if key in MODEL_KEYS and text in (*catalogue.names(), *catalogue.PROBLEMS, "none"):
             return text
         if source.exists():
             inside = (
@@ -63,7 +61,7 @@ def pack(document: Mapping[str, Any], base: Path, folder: Path) -> None:
             name = Path(text) if inside else Path(place, source.resolve().name)
             carry(source, name)
             return str(name)
-        if key in _MODELS and catalogue.is_import(module := text.removesuffix("/solver")):
+        if key in MODEL_KEYS and catalogue.is_import(module := text.removesuffix("/solver")):
             for path in _local_modules(module.split(":")[0], base):
                 carry(path, path.relative_to(base))
         elif not Path(text).is_absolute() and not is_remote(text):

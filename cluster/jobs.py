@@ -22,7 +22,7 @@ from ray.job_submission import JobSubmissionClient
 
 from shoal.cluster.access import is_loopback
 from shoal.cluster.bundle import DOCUMENT, pack
-from shoal.cluster.placement import check_workers
+from shoal.cluster.placement import Placement
 from shoal.core.errors import ShoalError
 from shoal.ensemble.methods.submission import check_document
 from shoal.ensemble.report.archive import MARK
@@ -123,7 +123,7 @@ class Job:
 
 def submit(source: Source, out: str | Path, address: str | None, workers: int | None, device: str) -> Job:
     address = _url(address)
-    check_workers(workers, address)
+    Placement(workers, address=address)
     document, base = load(source, "job")
     check_document(document)
     if is_remote(out):

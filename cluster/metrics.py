@@ -44,7 +44,7 @@ class Translator:
         """An audit's model is named `EMULATOR with SOLVER`, and a validation's stage `prediction_MODEL`."""
         names = [model_label(name, self._known) for name in progress.model.split(" with ")]
         model, stage, figures = names[0], progress.stage.split("_")[0], progress.figures
-        if stage in _STAGES:
+        if "failed" in figures:
             now = np.array(
                 [progress.done - figures["rerouted"] - figures["failed"], figures["rerouted"], figures["failed"]]
             )

@@ -1,10 +1,30 @@
-"""Distributions of single numbers. Each is the inverse of its distribution function, applied to a uniform number."""
+"""What a distribution is, and those of single numbers, which invert their distribution functions."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
+
+
+class Distribution(Protocol):
+    """Drawing is split from realising, so that a whole block is drawn cheaply and only a part is built."""
+
+    @property
+    def dimension(self) -> int:
+        """How many random numbers a member takes."""
+
+    def draw(self, generator: np.random.Generator, count: int) -> np.ndarray:
+        """The random numbers behind `count` members, one row each."""
+
+    def transform(self, uniforms: np.ndarray) -> np.ndarray:
+        """Rows like those of `draw`, from (member, dimension) numbers in (0, 1)."""
+
+    def realise(self, draws: np.ndarray) -> np.ndarray:
+        """The inputs that rows of `draw` stand for."""
+
+    def identity(self) -> dict[str, Any]:
+        """All that fixes the distribution, as JSON values."""
 
 
 class _Inverted:

@@ -1,13 +1,17 @@
-"""The protocol that networks, solvers and wrappers of both share."""
+"""The one kind of thing that Shoal evaluates, and helpers for its batches of members."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Literal, Protocol
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, Literal, Protocol, cast
 
 import numpy as np
 
 from shoal.core.problem import Arrays, Problem, Variable
+from shoal.core.progress import Report, silent
+from shoal.core.residuals import Residuals
 
 Device = Literal["cpu", "cuda"]
 
@@ -50,121 +54,139 @@ class UserCode(Protocol):
         """Whether anything else that it could read has changed since that time."""
 
 
-class Model(Protocol):
-    """A model is small and picklable. It builds kernels and moves weights to a device on first use."""
+@dataclass(frozen=True)
+class Trial:
+    """The `count` members that a model is about to answer, of which `take` gives the inputs of any range.
 
-    @property
-    def name(self) -> str: ...
+    One member may take `timeout` seconds, and `losses` of a batch may crash or hang. `memory` holds what earlier
+    trials have shown, as JSON values, and takes what this one shows.
+    """
 
-    @property
-    def problem(self) -> Problem: ...
+    take: Callable[[range], Arrays]
+    count: int
+    timeout: float = math.inf
+    losses: float = math.inf
+    memory: dict[str, Any] | None = None
+    report: Report = silent
 
-    @property
-    def fingerprint(self) -> str:
-        """A hash that changes whenever the answers would."""
 
-    @property
-    def needs(self) -> Needs: ...
+class Model:
+    """A solver, an emulator, a user's function, or a wrapper of one. It is a small frozen dataclass, and picklable.
 
-    @property
-    def user_code(self) -> tuple[UserCode, ...]:
-        """The users' functions that it runs."""
+    A subclass gives `name`, `problem`, `fingerprint`, `cost` and `evaluate`, and whatever else is not as it is here.
+    It builds kernels and moves weights to a device on first use.
+    """
+
+    if TYPE_CHECKING:
+
+        @property
+        def name(self) -> str: ...
+        @property
+        def problem(self) -> Problem: ...
+        @property
+        def fingerprint(self) -> str:
+            """Text that changes whenever the answers to the same problem would."""
+
+    def cost(self, times: Sequence[float]) -> float:
+        """Nominal seconds per member on one core. It is a formula, so that shard layouts repeat."""
+        raise NotImplementedError
+
+    def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
+        """Its outputs and a `status`, for every member, in range or not. A `reason` may say why some have failed."""
+        raise NotImplementedError
 
     @property
     def method(self) -> str:
         """How it answers, in a few words."""
+        return ""
 
     @property
     def scope(self) -> str:
-        """What the model covers, in words."""
-
-    def outputs(self, times: Sequence[float]) -> Mapping[str, Variable]:
-        """Those of its problem's outputs that it gives."""
-
-    def cost(self, times: Sequence[float]) -> float:
-        """Nominal seconds per member on one core. It is a formula, so that shard layouts repeat."""
-
-    def check(self, times: Sequence[float]) -> None:
-        """Raise ShoalError unless the model covers its problem's settings and these times, if there are any."""
-
-    def objections(self, inputs: Arrays) -> dict[int, str]:
-        """The members that lie outside the model's range, each with the reason."""
-
-    def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
-        """Its outputs and a `status`, for every member, in range or not. A `reason` may say why some have failed."""
-
-
-class Unrestricted:
-    """The parts of a model that gives all its problem's outputs, for any input, on one CPU."""
-
-    problem: Problem
+        """What it covers, in words."""
+        return ""
 
     @property
     def needs(self) -> Needs:
         return Needs()
 
-    @property
-    def user_code(self) -> tuple[UserCode, ...]:
-        return ()
-
     def outputs(self, times: Sequence[float]) -> Mapping[str, Variable]:
+        """Those of its problem's outputs that it gives."""
         return {name: v for name, v in self.problem.outputs.items() if times or "time" not in v.dims}
 
     def check(self, times: Sequence[float]) -> None:
-        pass
+        """Raise ShoalError unless it covers its problem's settings and these times, if there are any."""
 
     def objections(self, inputs: Arrays) -> dict[int, str]:
+        """The members that lie outside its domain, each with the reason."""
         return {}
+
+    def bind(self, trial: Trial) -> "Model":
+        """The model that answers these members. One that has to run to learn its outputs does so here."""
+        return self
+
+    def for_problem(self, problem: Problem) -> "Model":
+        """The same model with other settings."""
+        return cast(Model, replace(cast(Any, self), problem=problem))
+
+    @property
+    def settings_taken(self) -> tuple[str, ...] | None:
+        """None if it has to be made anew for each value of an uncertain setting. Else, those that it depends on."""
+        return None
+
+    @property
+    def user_code(self) -> tuple[UserCode, ...]:
+        """The users' functions that it runs."""
+        return ()
+
+    @property
+    def reference(self) -> str | None:
+        """The name of the model that it stands in for. That one audits it, and answers where it cannot."""
+        return None
+
+    @property
+    def known_errors(self) -> Residuals | None:
+        """None unless it is an approximation, whose answers outside its domain are not to be used."""
+        return None
+
+    def errors(self) -> dict[str, float]:
+        """Its measured error, for each output or, under the empty name, for all together."""
+        return {}
+
+    @property
+    def tolerance(self) -> float | None:
+        """The largest relative error that its fields may have at any one time, if its answers are to be checked."""
+        return None
+
+    def estimating(self) -> "Model | None":
+        """If it can estimate its own error: itself, leaving PENDING each member that may be over the `tolerance`."""
+        return None
+
+    @property
+    def fallback(self) -> "Model | None":
+        """The model that it runs on members which it cannot answer itself."""
+        return None
+
+    def fallback_runs(self, inputs: Arrays, times: Sequence[float]) -> int:
+        """About how many runs of the `fallback` these members need."""
+        return 0
+
+    def refuse_rejected(self, inputs: Arrays, times: Sequence[float], outputs: Arrays) -> None:
+        """Raise ShoalError if, for a caller who wants no fallback, any of the `outputs` of `evaluate` will not do."""
 
 
 @dataclass(frozen=True)
-class Wrapper:
+class Wrapper(Model):
     """A model that is `inner` in all that a subclass leaves alone."""
 
     inner: Model
 
-    @property
-    def name(self) -> str:
-        return self.inner.name
 
-    @property
-    def problem(self) -> Problem:
-        return self.inner.problem
+for _name in ("name", "problem", "fingerprint", *(name for name in vars(Model) if not name.startswith("_"))):
+    setattr(Wrapper, _name, property(attrgetter(f"inner.{_name}")))
 
-    @property
-    def fingerprint(self) -> str:
-        return self.inner.fingerprint
 
-    @property
-    def needs(self) -> Needs:
-        return self.inner.needs
-
-    @property
-    def user_code(self) -> tuple[UserCode, ...]:
-        return self.inner.user_code
-
-    @property
-    def method(self) -> str:
-        return self.inner.method
-
-    @property
-    def scope(self) -> str:
-        return self.inner.scope
-
-    def outputs(self, times: Sequence[float]) -> Mapping[str, Variable]:
-        return self.inner.outputs(times)
-
-    def cost(self, times: Sequence[float]) -> float:
-        return self.inner.cost(times)
-
-    def check(self, times: Sequence[float]) -> None:
-        self.inner.check(times)
-
-    def objections(self, inputs: Arrays) -> dict[int, str]:
-        return self.inner.objections(inputs)
-
-    def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
-        return self.inner.evaluate(inputs, times, device)
+def has_answer(status: Any) -> np.ndarray:
+    return np.asarray((status == Status.ANSWERED) | (status == Status.REROUTED_TO_SOLVER))
 
 
 def count_of(arrays: Arrays) -> int:
@@ -216,3 +238,8 @@ def _reasons(outputs: Arrays) -> np.ndarray:
     if "reason" in outputs:
         return outputs["reason"]
     return outputs.setdefault("reason", np.full(len(outputs["status"]), "", object))
+
+
+def member_key(inputs: Arrays, row: int) -> bytes:
+    """Equal for members with the same inputs."""
+    return b"".join(inputs[name][row].tobytes() for name in sorted(inputs))

@@ -4,11 +4,13 @@ import hashlib
 import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from pydantic_core import to_jsonable_python
 
+from shoal.core.distributions import Distribution
 from shoal.core.errors import ShoalError
 
 Arrays = dict[str, np.ndarray]
@@ -16,22 +18,20 @@ Arrays = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Variable:
-    """One member's share of a named array. With the dimension `x` it is a field, else a quantity.
+    """One member's share of a named array.
 
-    An output of integers is a flag: it is stored, and has no statistics.
+    A field is too large to print or, unless asked, to keep; its last two dimensions are those of a grid. Anything
+    else is a quantity. An output of integers is a flag: it is stored, and has no statistics.
     """
 
     dims: tuple[str, ...]
     dtype: str
     description: str
+    is_field: bool = False
 
     @property
     def is_flag(self) -> bool:
         return np.dtype(self.dtype).kind != "f"
-
-    @property
-    def is_field(self) -> bool:
-        return "x" in self.dims
 
     def shape(self, coordinates: Arrays) -> tuple[int, ...]:
         return tuple(len(coordinates[dim]) for dim in self.dims)
@@ -40,55 +40,85 @@ class Variable:
         return int(np.prod(self.shape(coordinates))) * np.dtype(self.dtype).itemsize
 
 
-class Distribution(Protocol):
-    """Drawing is split from realising, so that a whole block is drawn cheaply and only a part is built."""
+class Problem:
+    """What a model takes and gives. Each is a frozen dataclass, whose fields are a study's keys under `problem`.
 
-    @property
-    def dimension(self) -> int:
-        """How many random numbers a member takes."""
-
-    def draw(self, generator: np.random.Generator, count: int) -> np.ndarray:
-        """The random numbers behind `count` members, one row each."""
-
-    def transform(self, uniforms: np.ndarray) -> np.ndarray:
-        """Rows like those of `draw`, from (member, dimension) numbers in (0, 1)."""
-
-    def realise(self, draws: np.ndarray) -> np.ndarray:
-        """The inputs that rows of `draw` stand for."""
-
-    def identity(self) -> dict[str, Any]:
-        """All that fixes the distribution, as JSON values."""
-
-
-class Problem(Protocol):
-    """A frozen dataclass, whose fields are the settings under a study's `problem` key."""
+    A subclass gives `name`, `inputs` and `outputs`, and whatever else is not as it is here.
+    """
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
+    # The settings that may differ from member to member, and the units of whatever has one: `m`, `s` or `1`.
+    uncertain: ClassVar[tuple[str, ...]] = ()
+    units: ClassVar[Mapping[str, str]] = {}
+    default_times: ClassVar[tuple[float, ...]] = ()
+    # The outputs that stand for all, where only a few can be given or learned. By default, the fields or else all.
+    primary: ClassVar[tuple[str, ...]] = ()
+    # A shipped table of its solver's runs, to which an emulator can be fitted.
+    table: ClassVar[Path | None] = None
+    # Whether it is known only by the names and shapes of a user's arrays. It then has no solver.
+    is_free: ClassVar[bool] = False
 
-    @property
-    def name(self) -> str: ...
+    if TYPE_CHECKING:
 
-    @property
-    def inputs(self) -> Mapping[str, Variable]: ...
+        @property
+        def name(self) -> str: ...
+        @property
+        def inputs(self) -> Mapping[str, Variable]: ...
+        @property
+        def outputs(self) -> Mapping[str, Variable]: ...
 
     @property
     def forms(self) -> tuple[tuple[str, ...], ...]:
         """The sets of inputs that each describe a member whole. The first is the usual one."""
+        return (tuple(self.inputs),)
 
     @property
-    def uncertain(self) -> tuple[str, ...]:
-        """The settings that may differ from member to member."""
+    def keywords(self) -> Mapping[str, Any]:
+        """The constants that a second function of the same inputs is called with."""
+        return {}
 
     @property
-    def outputs(self) -> Mapping[str, Variable]: ...
-
-    @property
-    def default_times(self) -> tuple[float, ...]: ...
+    def equation_hash(self) -> str | None:
+        """For an equation that its user can edit, a hash that changes when it does."""
+        return None
 
     def coordinates(self, times: Sequence[float]) -> Arrays:
         """The labels along every dimension of the outputs, and those of the inputs that have a fixed length."""
+        return {}
 
-    def default_inputs(self) -> dict[str, Distribution]: ...
+    def default_inputs(self) -> dict[str, Distribution]:
+        return {}
+
+    def with_inputs(self, given: Mapping[str, Any]) -> "Problem":
+        """The problem for these inputs, each with a row for each member. Only a function's shapes are left open."""
+        return self
+
+    def features(self, inputs: Arrays) -> list[np.ndarray]:
+        """The (member, feature) blocks that a fitted emulator sees of a member."""
+        return [inputs[name].reshape(len(inputs[name]), -1).astype(float) for name in self.inputs]
+
+    def canonical(self, features: np.ndarray) -> np.ndarray:
+        """(member, feature) rows that are equal for members which a symmetry gives the same outputs."""
+        return features
+
+    def remarks(self, outputs: Any) -> list[str]:
+        """Sentences for the user about a dataset of members' outputs."""
+        return []
+
+    def appendix(self) -> list[tuple[str, str, Path]]:
+        """Further sections of a report, each as a title, a paragraph and a CSV table."""
+        return []
+
+
+def member_bytes(variables: Mapping[str, Variable], coordinates: Arrays) -> int:
+    return sum(variable.nbytes(coordinates) for variable in variables.values())
+
+
+def member_shape(values: Any) -> tuple[int, ...]:
+    try:
+        return np.shape(values)[1:]
+    except ValueError:
+        return ()  # ragged, which `check_array` names
 
 
 def setting_names(problem: Problem) -> list[str]:
@@ -119,11 +149,6 @@ def _stand_in(value: Any) -> Any:
         raise ShoalError(
             f"problem: a {type(value).__name__} cannot be sent to workers ({error!s:.100}): make it inside the function"
         ) from None
-
-
-def units_of(problem: Problem) -> Mapping[str, str]:
-    """The units of a problem's inputs, settings and outputs, as `m`, `s` or `1`. One without dimensions has none."""
-    return getattr(problem, "units", {})
 
 
 def check_positive(name: str, value: float) -> None:

@@ -29,3 +29,8 @@ Report = Callable[[Progress], None]
 
 def silent(progress: Progress) -> None:
     """The report that goes nowhere."""
+
+
+def percent(share: float) -> str:
+    """To two digits, but never rounded up to the whole."""
+    return "over 99%" if 0.995 <= share < 1 else f"{float(f'{100 * share:.2g}'):,g}%"

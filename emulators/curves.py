@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from shoal.emulators.folder import write_atomically
+from shoal.core.files import write_atomically
 
 # (step, mean loss since the last row, validation error)
 Curves = Sequence[tuple[int, float, float]]

@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
+from shoal.core.files import write_atomically
 from shoal.core.model import Device
 from shoal.emulators.curves import Curves, write_curves
-from shoal.emulators.folder import CHECKPOINT, write_atomically
+from shoal.emulators.folder import CHECKPOINT
 
 
 @contextmanager

@@ -1,16 +1,15 @@
 """The 2D Burgers problem."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 from numba import njit
 
-from shoal.core.problem import Arrays, Distribution, Variable, check_positive
-from shoal.physics.fields import check_grid
+from shoal.core.problem import Arrays, Variable, check_positive
+from shoal.physics.fields import FieldProblem, check_grid, evolving_field
 from shoal.physics.periodic import bounds
-from shoal.physics.random_fields import FourierStates
 from shoal.physics.schemes import Derivatives
 
 if TYPE_CHECKING:
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Burgers:
+class Burgers(FieldProblem):
     """u_t + (u·∇)u = ν Δu for u = (u, v) on the doubly periodic unit square.
 
     Arrays are indexed (x, y) and hold point values at x_i = i / grid.
@@ -28,17 +27,12 @@ class Burgers:
     grid: int = 64
 
     name: ClassVar[str] = "burgers"
-    forms: ClassVar[tuple[tuple[str, ...], ...]] = (("initial",),)
     uncertain: ClassVar[tuple[str, ...]] = ("viscosity",)
-    periodic: ClassVar[bool] = True
+    is_galilean: ClassVar[bool] = True
     components: ClassVar[tuple[str, ...]] = ("u", "v")
-    default_times: ClassVar[tuple[float, ...]] = tuple(k / 10 for k in range(1, 11))
-    inputs: ClassVar[Mapping[str, Variable]] = {
-        "initial": Variable(("component", "x", "y"), "float32", "velocity at t = 0"),
-    }
     outputs: ClassVar[Mapping[str, Variable]] = {
-        "u": Variable(("time", "x", "y"), "float32", "velocity along x"),
-        "v": Variable(("time", "x", "y"), "float32", "velocity along y"),
+        "u": evolving_field("velocity along x"),
+        "v": evolving_field("velocity along y"),
         "energy": Variable(("time",), "float64", "grid mean of (u² + v²)/2"),
         "peak_speed": Variable(("time",), "float64", "grid maximum of √(u² + v²)"),
     }
@@ -47,19 +41,9 @@ class Burgers:
         check_positive("viscosity", self.viscosity)
         check_grid(self.grid)
 
-    def coordinates(self, times: Sequence[float]) -> Arrays:
-        axis = np.arange(self.grid) / self.grid
-        return {"time": np.array(times, float), "component": np.arange(2), "x": axis, "y": axis}
-
-    def default_inputs(self) -> dict[str, Distribution]:
-        return {"initial": FourierStates(self.grid)}
-
     def observe(self, frames: np.ndarray) -> Arrays:
         energy, peak_speed = _quantities(frames.reshape(-1, 2, self.grid**2)).reshape(2, *frames.shape[:2])
         return {"u": frames[:, :, 0], "v": frames[:, :, 1], "energy": energy, "peak_speed": peak_speed}
-
-    def forcing(self) -> None:
-        return None
 
     def tendency(self, q: "Tensor", derivatives: Derivatives) -> "Tensor":
         """A component's advection of itself is written ∂(u²/2): as u ∂u, central schemes diverge on 64²."""

@@ -1,7 +1,7 @@
 """A user's own equation on the periodic unit square."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from shoal.core.errors import ShoalError
-from shoal.core.free_problem import RESERVED
-from shoal.core.problem import Arrays, Distribution, Variable
-from shoal.physics.fields import check_grid
-from shoal.physics.random_fields import FourierStates
+from shoal.core.names import RESERVED
+from shoal.core.problem import Arrays, Variable
+from shoal.physics.fields import FieldProblem, check_grid, evolving_field
 from shoal.physics.schemes import Derivatives
 
 if TYPE_CHECKING:
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class CustomEquation:
+class CustomEquation(FieldProblem):
     """∂q/∂t = `function`(q, derivatives, **constants), for torch tensors q of shape (..., component, x, y).
 
     `source` is the hash of the function's code.
@@ -33,13 +32,7 @@ class CustomEquation:
     grid: int = 64
     constants: tuple[tuple[str, float], ...] = ()
 
-    periodic: ClassVar[bool] = True
-    forms: ClassVar[tuple[tuple[str, ...], ...]] = (("initial",),)
-    uncertain: ClassVar[tuple[str, ...]] = ()
-    default_times: ClassVar[tuple[float, ...]] = tuple(k / 10 for k in range(1, 11))
-    inputs: ClassVar[Mapping[str, Variable]] = {
-        "initial": Variable(("component", "x", "y"), "float32", "state at t = 0"),
-    }
+    solved_on_its_grid: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_grid(self.grid)
@@ -49,13 +42,13 @@ class CustomEquation:
 
     @property
     def outputs(self) -> Mapping[str, Variable]:
-        return {name: Variable(("time", "x", "y"), "float32", name) for name in self.components} | {
+        return {name: evolving_field(name) for name in self.components} | {
             "rms": Variable(("time",), "float64", "root mean square over the grid and the components"),
             "peak": Variable(("time",), "float64", "largest size of any component"),
         }
 
     @cached_property
-    def rates_digest(self) -> str:
+    def equation_hash(self) -> str:
         """A hash of its rates on fixed states of many sizes. Unlike `source`, it changes only if the equation does."""
         import torch
 
@@ -72,20 +65,10 @@ class CustomEquation:
                 ]
         return hashlib.sha256(" ".join(found).encode()).hexdigest()[:16]
 
-    def coordinates(self, times: Sequence[float]) -> Arrays:
-        axis = np.arange(self.grid) / self.grid
-        return {"time": np.array(times, float), "component": np.arange(len(self.components)), "x": axis, "y": axis}
-
-    def default_inputs(self) -> dict[str, Distribution]:
-        return {"initial": FourierStates(self.grid, components=len(self.components))}
-
     def observe(self, frames: np.ndarray) -> Arrays:
         fields = {name: frames[:, :, index] for index, name in enumerate(self.components)}
         flat = frames.reshape(*frames.shape[:2], -1).astype(float)
         return fields | {"rms": np.sqrt(np.square(flat).mean(axis=2)), "peak": np.abs(flat).max(axis=2)}
-
-    def forcing(self) -> None:
-        return None
 
     def tendency(self, q: "Tensor", derivatives: Derivatives) -> "Tensor":
         try:

@@ -1,13 +1,15 @@
 """Problems whose state is a field on a square grid, which evolves in time."""
 
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from shoal.core.distributions import Distribution
 from shoal.core.errors import ShoalError
 from shoal.core.model import Status
-from shoal.core.problem import Arrays, Problem
-from shoal.physics.schemes import Derivatives
+from shoal.core.problem import Arrays, Problem, Variable
+from shoal.physics.random_fields import FourierStates
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -15,27 +17,54 @@ if TYPE_CHECKING:
 SMALLEST_GRID, LARGEST_GRID = 16, 2048
 
 
-class FieldProblem(Problem, Protocol):
-    """A problem whose one input, `initial`, is a (component, x, y) state that evolves in time."""
+class FieldProblem(Problem):
+    """A problem whose one input, `initial`, is a (component, x, y) state that evolves in time.
+
+    A subclass gives `components`, `grid`, `tendency` and `observe`.
+    """
+
+    default_times: ClassVar[tuple[float, ...]] = tuple(k / 10 for k in range(1, 11))
+    # Whether its components are a velocity, and adding a uniform one only carries the solution along.
+    is_galilean: ClassVar[bool] = False
+    # Whether its solver works on the problem's own grid, and so has that grid's error too.
+    solved_on_its_grid: ClassVar[bool] = False
+
+    if TYPE_CHECKING:
+
+        @property
+        def components(self) -> tuple[str, ...]: ...
+        @property
+        def grid(self) -> int: ...
+        def tendency(self, q: Tensor, derivatives: Any) -> Tensor:
+            """∂q/∂t of (..., component, x, y) states, with a scheme's `Derivatives`."""
+
+        def observe(self, frames: np.ndarray) -> Arrays:
+            """All outputs of (member, time, component, x, y) states. Any NaN or infinity shows in a quantity."""
 
     @property
-    def components(self) -> tuple[str, ...]: ...
-
-    @property
-    def grid(self) -> int: ...
+    def inputs(self) -> Mapping[str, Variable]:
+        return {"initial": Variable(("component", "x", "y"), "float32", "state at t = 0", is_field=True)}
 
     @property
     def periodic(self) -> bool:
-        """If not, the state is zero on the walls."""
+        """If not, the state is zero on the walls, and arrays hold the nodes between them."""
+        return True
+
+    def coordinates(self, times: Sequence[float]) -> Arrays:
+        walls = int(not self.periodic)
+        axis = (np.arange(self.grid) + walls) / (self.grid + walls)
+        return {"time": np.array(times, float), "component": np.arange(len(self.components)), "x": axis, "y": axis}
+
+    def default_inputs(self) -> dict[str, Distribution]:
+        return {"initial": FourierStates(self.grid, components=len(self.components))}
 
     def forcing(self) -> np.ndarray | None:
         """The (x, y) source term, if there is one."""
+        return None
 
-    def tendency(self, q: "Tensor", derivatives: Derivatives) -> "Tensor":
-        """∂q/∂t of (..., component, x, y) states."""
 
-    def observe(self, frames: np.ndarray) -> Arrays:
-        """All outputs of (member, time, component, x, y) states. Any NaN or infinity shows in a quantity."""
+def evolving_field(description: str) -> Variable:
+    return Variable(("time", "x", "y"), "float32", description, is_field=True)
 
 
 def check_grid(grid: int) -> None:

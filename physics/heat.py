@@ -1,15 +1,16 @@
 """The 2D heat problem and its random initial states."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 import scipy
 
+from shoal.core.distributions import Distribution
 from shoal.core.errors import ShoalError
-from shoal.core.problem import Arrays, Distribution, Variable, check_positive
-from shoal.physics.fields import check_grid
+from shoal.core.problem import Arrays, Variable, check_positive
+from shoal.physics.fields import FieldProblem, check_grid, evolving_field
 from shoal.physics.schemes import Derivatives
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Heat:
+class Heat(FieldProblem):
     """u_t = α Δu + f on the unit square, with α the diffusivity.
 
     With `dirichlet` walls u is zero on them, and arrays hold the interior nodes x_i = (i + 1) / (grid + 1).
@@ -33,15 +34,10 @@ class Heat:
     source_width: float = 0.0
 
     name: ClassVar[str] = "heat"
-    forms: ClassVar[tuple[tuple[str, ...], ...]] = (("initial",),)
     uncertain: ClassVar[tuple[str, ...]] = ("diffusivity", "source", "source_x", "source_y", "source_width")
     components: ClassVar[tuple[str, ...]] = ("u",)
-    default_times: ClassVar[tuple[float, ...]] = tuple(k / 10 for k in range(1, 11))
-    inputs: ClassVar[Mapping[str, Variable]] = {
-        "initial": Variable(("component", "x", "y"), "float32", "temperature at t = 0"),
-    }
     outputs: ClassVar[Mapping[str, Variable]] = {
-        "u": Variable(("time", "x", "y"), "float32", "temperature"),
+        "u": evolving_field("temperature"),
         "average": Variable(("time",), "float64", "grid mean of u"),
         "peak": Variable(("time",), "float64", "grid maximum of u"),
     }
@@ -55,11 +51,6 @@ class Heat:
     @property
     def periodic(self) -> bool:
         return self.boundary == "periodic"
-
-    def coordinates(self, times: Sequence[float]) -> Arrays:
-        walls = int(not self.periodic)
-        axis = (np.arange(self.grid) + walls) / (self.grid + walls)
-        return {"time": np.array(times, float), "component": np.arange(1), "x": axis, "y": axis}
 
     def default_inputs(self) -> dict[str, Distribution]:
         return {"initial": Hills(self)}

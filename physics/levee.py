@@ -2,23 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 
-from shoal.core.distributions import Choice, Uniform
+from shoal.core.distributions import Choice, Distribution, Uniform
 from shoal.core.errors import ShoalError
-from shoal.core.problem import Arrays, Distribution, Variable, check_positive
-from shoal.physics.fields import check_grid
+from shoal.core.problem import Arrays, Problem, Variable, check_positive
+from shoal.core.progress import percent
+from shoal.physics.fields import check_grid, evolving_field
 
 GRAVITY = 9.81
 SIDE = 50.0
 _GAUGE_STEP = 0.1
 _LONGEST = 600.0
+_SHAPE_POINTS = 60
+_DATA = Path(__file__).with_name("data")
 
 
 @dataclass(frozen=True)
-class Levee:
+class Levee(Problem):
     """A square basin with walls. Levels count from the sea bottom, and `bed` is a list of (x, level) corners.
 
     At t = 0 the surface is `water_level` + `wave_height` sech²((x − `wave_x`) / `wave_width`), moving towards +x.
@@ -53,7 +57,8 @@ class Levee:
         "friction": "1",
         "peak_time": "s",
     }
-    default_times: ClassVar[tuple[float, ...]] = ()
+    primary: ClassVar[tuple[str, ...]] = ("d_star",)
+    table: ClassVar[Path | None] = _DATA / "levee.csv"
     inputs: ClassVar[Mapping[str, Variable]] = {
         "a": Variable((), "float64", "amplitude of the levee's sine"),
         "n": Variable((), "float64", "half periods of the levee's sine"),
@@ -64,7 +69,7 @@ class Levee:
         "peak_time": Variable((), "float64", "when that level is reached"),
         "peak_at_end": Variable((), "int8", "the water at the gauge is still rising at the end time"),
         "gauge": Variable(("gauge_time",), "float32", "water level at the gauge"),
-        "level": Variable(("time", "x", "y"), "float32", "water level, or the bed's where there is none"),
+        "level": evolving_field("water level, or the bed's where there is none"),
     }
 
     def __post_init__(self) -> None:
@@ -102,6 +107,28 @@ class Levee:
 
     def default_inputs(self) -> dict[str, Distribution]:
         return {"a": Uniform(-10.0, 10.0), "n": Choice((1, 2, 3, 4, 5, 6))}
+
+    def features(self, inputs: Arrays) -> list[np.ndarray]:
+        return [self.lines(inputs, np.linspace(0, 1, _SHAPE_POINTS))]
+
+    def canonical(self, features: np.ndarray) -> np.ndarray:
+        """Of a line and its mirror image, the one that leans the same way."""
+        lines = features.round(6)
+        lean = lines - lines[:, ::-1]
+        flipped = np.take_along_axis(lean, np.abs(lean).round(3).argmax(axis=1)[:, np.newaxis], axis=1) < 0
+        return np.where(flipped, lines[:, ::-1], lines)
+
+    def remarks(self, outputs: Any) -> list[str]:
+        if not (rising := np.mean(np.asarray(outputs.get("peak_at_end", 0)))):
+            return []
+        return [f"In {percent(rising)} of members the level is still rising at the end time (peak_at_end)."]
+
+    def appendix(self) -> list[tuple[str, str, Path]]:
+        text = (
+            "d_star is a level above the sea bottom in an idealised basin, not a design value. These changes to "
+            "the standard case move it by the amounts shown, in millimetres. No interval above includes them."
+        )
+        return [("What else moves d_star", text, _DATA / "levee_sensitivities.csv")]
 
     def depth(self) -> np.ndarray:
         """Of still water in each column of cells."""

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from shoal.core.errors import ShoalError
+from shoal.physics.fields import FieldProblem
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-    from shoal.physics.fields import FieldProblem
 
 Space = Literal["sobel", "central", "high_order"]
 # A stencil is the weight at each (along, across) offset, for unit spacing.
@@ -78,16 +77,16 @@ class Scheme:
         time = {0: "forward Euler", 0.5: "Crank-Nicolson", 1: "backward Euler"}.get(self.theta, f"θ = {self.theta:g}")
         return f"{time}, {self.space.replace('_', '-')}"
 
-    def tendency(self, problem: "FieldProblem", q: "Tensor") -> "Tensor":
+    def tendency(self, problem: FieldProblem, q: "Tensor") -> "Tensor":
         axis = problem.coordinates(())["x"]
         return problem.tendency(q, Derivatives(self.space, float(axis[1] - axis[0]), problem.periodic))
 
-    def changes(self, problem: "FieldProblem", path: "Tensor", step: float) -> "Tensor":
+    def changes(self, problem: FieldProblem, path: "Tensor", step: float) -> "Tensor":
         """The right-hand side for each step of a (member, time, component, x, y) path."""
         rates = self.tendency(problem, path)
         return step * rates[:, :-1].lerp(rates[:, 1:], self.theta)
 
-    def advance(self, problem: "FieldProblem", q: "Tensor", step: float) -> "Tensor":
+    def advance(self, problem: FieldProblem, q: "Tensor", step: float) -> "Tensor":
         """Solve for q⁺ by damped fixed-point iteration, which autograd can follow. Use float64."""
         known, guess = q + step * (1 - self.theta) * self.tendency(problem, q), q
         for _ in range(2000):

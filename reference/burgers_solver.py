@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from shoal.core.errors import ShoalError
-from shoal.core.model import Device, Unrestricted
+from shoal.core.model import Device, Model
 from shoal.core.problem import Arrays
 from shoal.physics.burgers import Burgers, comoving_frame
 from shoal.physics.fields import LARGEST_GRID, answer
@@ -43,7 +43,7 @@ class _Unresolved(Exception):
 
 
 @dataclass(frozen=True)
-class BurgersSolver(Unrestricted):
+class BurgersSolver(Model):
     """Sixth order in space and third in time. `refinement` multiplies the points per side.
 
     `damping` adds that share of an upwind scheme's dissipation, which lets a grid be too coarse for the shocks.

@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from scipy.integrate import solve_ivp
 
-from shoal.core.model import Device, Unrestricted
+from shoal.core.model import Device, Model
 from shoal.core.problem import Arrays
 from shoal.physics.custom import CustomEquation
 from shoal.physics.fields import answer
@@ -20,7 +20,7 @@ _MOST_EVALUATIONS = 200_000
 
 
 @dataclass(frozen=True)
-class CustomSolver(Unrestricted):
+class CustomSolver(Model):
     """`refinement` multiplies the points per side."""
 
     problem: CustomEquation
@@ -36,7 +36,7 @@ class CustomSolver(Unrestricted):
 
     @property
     def fingerprint(self) -> str:
-        equation = f"{self.problem.source} {self.problem.rates_digest}"
+        equation = f"{self.problem.source} {self.problem.equation_hash}"
         return f"{self.name} {equation}, refinement {self.refinement}, tolerance {self.tolerance:g}"
 
     def cost(self, times: Sequence[float]) -> float:

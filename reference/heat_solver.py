@@ -7,14 +7,14 @@ from typing import ClassVar
 import numpy as np
 from scipy import fft, special
 
-from shoal.core.model import Device, Unrestricted
+from shoal.core.model import Device, Model
 from shoal.core.problem import Arrays
 from shoal.physics.fields import answer
 from shoal.physics.heat import Heat
 
 
 @dataclass(frozen=True)
-class HeatSolver(Unrestricted):
+class HeatSolver(Model):
     """Each mode follows û(t) = û(0) e^(−λt) + f̂ (1 − e^(−λt)) / λ, with λ = α |k|²."""
 
     problem: Heat

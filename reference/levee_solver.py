@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from shoal.core.errors import ShoalError
-from shoal.core.model import Device, Status, Unrestricted, count_of, failures, fill, rows_of
+from shoal.core.model import Device, Model, Status, count_of, failures, fill, rows_of
 from shoal.core.problem import Arrays
 from shoal.physics.levee import SIDE, Levee
 from shoal.reference.boussinesq.basin import Basin
@@ -17,7 +17,7 @@ _HIGHEST_SYMMETRIC_WAVE = 0.2
 
 
 @dataclass(frozen=True)
-class LeveeSolver(Unrestricted):
+class LeveeSolver(Model):
     problem: Levee
 
     name: ClassVar[str] = "levee/solver"

@@ -19,7 +19,7 @@ def study():
 
 @pytest.fixture
 def small_shards(monkeypatch):
-    monkeypatch.setattr("shoal.ensemble.store.store.shard_size", lambda plan: 32)
+    monkeypatch.setattr("shoal.ensemble.running.plan.Plan.shard_size", lambda plan: 32)
 
 
 @pytest.fixture

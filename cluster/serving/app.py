@@ -21,7 +21,7 @@ from shoal.cluster.serving.gate import UM_BRIDGE, media_type, refuse
 from shoal.cluster.serving.messages import JSON, NPZ, Call, Prediction, Refusal
 from shoal.cluster.serving.studies import Studies
 from shoal.core.errors import ShoalError
-from shoal.ensemble.report.summary import remarks
+from shoal.ensemble.report.summary import grid_dims, remarks
 
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
 
@@ -114,7 +114,7 @@ def build_app(
             }
             np.savez(content := io.BytesIO(), allow_pickle=False, **arrays)
             return Response(content.getvalue(), media_type=NPZ)
-        answer = found.drop_dims(["x", "y"], errors="ignore").to_dict() | {"remarks": remarks(tree)}
+        answer = found.drop_dims(grid_dims(found)).to_dict() | {"remarks": remarks(tree)}
         return Response(to_json(answer, inf_nan_mode="null"), media_type=JSON)
 
     @app.get("/studies/{study}/report")

@@ -5,9 +5,8 @@ import json
 import logging
 import zipfile
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
 from functools import lru_cache
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic_core import from_json, to_json
@@ -16,15 +15,13 @@ from shoal.cluster.serving import umbridge
 from shoal.cluster.serving.messages import NPZ, Call, Limits, Prediction, Refusal, Reply
 from shoal.core.errors import ShoalError, suggestion
 from shoal.core.model import Model, Status, count_of, rows_of
-from shoal.core.problem import Arrays, settings_of
+from shoal.core.problem import Arrays, member_bytes, settings_of
 from shoal.core.settings import check
 from shoal.emulators.devices import DeviceChoice
-from shoal.ensemble.io.inputs import member_bytes
-from shoal.ensemble.running.checking import Checked
-from shoal.ensemble.running.function import Function
-from shoal.ensemble.running.guard import Guard
+from shoal.ensemble.running.catalogue import with_settings
 from shoal.ensemble.running.prediction import Predictor, evaluate
-from shoal.ensemble.sampling.draws import Draws, member_inputs
+from shoal.ensemble.sampling.draws import Draws
+from shoal.ensemble.sampling.points import member_inputs
 
 _WARM_UP_SECONDS = 1.0
 _JSON_GROWTH = 4
@@ -39,7 +36,7 @@ class _Admitted(NamedTuple):
     key: tuple[Any, ...]
 
 
-def check_settings(model: Model | Function, settings: Mapping[str, Any]) -> None:
+def check_settings(model: Model, settings: Mapping[str, Any]) -> None:
     """A request may set the problem, but nothing of the model's own, such as a launcher."""
     known = settings_of(model.problem).keys() - {"constants"}
     for name in settings.keys() - known:
@@ -47,11 +44,11 @@ def check_settings(model: Model | Function, settings: Mapping[str, Any]) -> None
 
 
 class Replica:
-    def __init__(self, models: Mapping[str, Model | Function], limits: Limits, device: DeviceChoice) -> None:
+    def __init__(self, models: Mapping[str, Model], limits: Limits, device: DeviceChoice) -> None:
         self._models, self._limits, self._device = models, limits, device
         self._variant = lru_cache(maxsize=64)(self._vary)
         for model in models.values():
-            if not isinstance(model, Function) and (usual := model.problem.default_inputs()):
+            if usual := model.problem.default_inputs():
                 times = model.problem.default_times[:1]
                 if model.cost(times) + model.needs.overhead < _WARM_UP_SECONDS:
                     evaluate(model, member_inputs(Draws(usual, {}, 1, 0)), times, self._place(model))
@@ -73,13 +70,10 @@ class Replica:
             replies |= zip(group, self._evaluate(list(group.values())), strict=True)
         return [replies[place] for place in range(len(calls))]
 
-    def _vary(self, name: str, settings: str) -> Model | Function:
+    def _vary(self, name: str, settings: str) -> Model:
         model, changes = self._models[name], json.loads(settings)
         check_settings(model, changes)
-        if isinstance(model, Function) or not changes:
-            return model
-        current = {field.name: getattr(model.problem, field.name) for field in fields(model.problem)}
-        return cast(Model, replace(cast(Any, model), problem=check(type(model.problem), current | changes, "settings")))
+        return with_settings(model, changes)
 
     def _admit(self, name: str, call: Call) -> _Admitted | Reply:
         request = self._read(call)
@@ -103,11 +97,11 @@ class Replica:
         seconds = count_of(inputs) * model.cost(times)
         size = count_of(inputs) * member_bytes(model.outputs(times), model.problem.coordinates(times))
         size *= 1 if wanted_as == NPZ else _JSON_GROWTH
-        if isinstance(model, Guard | Checked) and model.solver and size <= self._limits.answer_bytes:
+        if model.fallback and size <= self._limits.answer_bytes:
             # Counting the solver's runs takes a run of the emulator, so it is done only where they could matter.
-            each = model.solver.cost(times)
+            each = model.fallback.cost(times)
             if seconds <= self._limits.seconds < seconds + count_of(inputs) * each:
-                seconds += model.solver_runs(inputs, times) * each
+                seconds += model.fallback_runs(inputs, times) * each
         if seconds > self._limits.seconds or size > self._limits.answer_bytes:
             raise Refusal(
                 413, f"this takes about {seconds:.2g} s and {size / 1e6:.2g} MB: ask for less, or submit a study"
@@ -146,11 +140,10 @@ class Replica:
 
 def _write(admitted: _Admitted, outputs: Arrays) -> Reply:
     call, model, inputs, times, _ = admitted
-    if isinstance(model, Checked):
-        try:
-            model.refuse_rejected(inputs, times, outputs)
-        except ShoalError as error:
-            return _refusal(error)
+    try:
+        model.refuse_rejected(inputs, times, outputs)
+    except ShoalError as error:
+        return _refusal(error)
     outputs.pop("reason", None)  # a function's error may hold the server's paths and secrets
     if call.action == "Evaluate":
         if outputs["status"][0] == Status.FAILED:

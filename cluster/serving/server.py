@@ -31,7 +31,6 @@ from shoal.core.model import Model
 from shoal.core.problem import settings_of
 from shoal.emulators.devices import DeviceChoice, narrow_choice
 from shoal.ensemble.running import catalogue
-from shoal.ensemble.running.function import Function
 from shoal.ensemble.store.paths import locate
 
 _MOST_BY_DEFAULT = 8
@@ -69,7 +68,7 @@ def run_server(
     if not 1 <= fewest <= (most or fewest):
         raise ShoalError(f"replicas run from {fewest} to {most}: give at least 1, and no more than --max-replicas")
     models, sources = _load(names)
-    device = narrow_choice(device, any(not isinstance(m, Function) and m.needs.gpu for m in models.values()))
+    device = narrow_choice(device, any(m.needs.gpu for m in models.values()))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with listen(host, port) as listening, contextlib.suppress(KeyboardInterrupt), connect(address, None, device):
         cpus, gpus = capacity(device)
@@ -104,13 +103,13 @@ def run_server(
             serve.delete(name)
 
 
-def _load(names: Sequence[str]) -> tuple[dict[str, Model | Function], dict[str, str]]:
+def _load(names: Sequence[str]) -> tuple[dict[str, Model], dict[str, str]]:
     """By default, all of the catalogue that can run here. A folder is served under its last name."""
     models, sources = {}, dict[str, str]()
     for source in names or catalogue.names():
         model = catalogue.load_model(source, {})
         try:
-            model.parameters() if isinstance(model, Function) else model.check(())
+            model.check(())
         except ShoalError:
             if names:
                 raise
@@ -122,10 +121,8 @@ def _load(names: Sequence[str]) -> tuple[dict[str, Model | Function], dict[str, 
     return models, sources
 
 
-def _describe(model: Model | Function) -> dict[str, Any]:
+def _describe(model: Model) -> dict[str, Any]:
     inputs = {name: list(variable.dims) for name, variable in model.problem.inputs.items()}
-    if isinstance(model, Function):
-        return {"inputs": inputs}
     outputs = {name: list(variable.dims) for name, variable in model.outputs(model.problem.default_times).items()}
     return {
         "method": model.method,

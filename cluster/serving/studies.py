@@ -13,34 +13,21 @@ import xarray as xr
 
 from shoal.cluster.exporter import metered
 from shoal.cluster.metrics import Metrics
-from shoal.cluster.placement import start_workers
+from shoal.cluster.placement import Placement
 from shoal.cluster.serving.messages import Limits, Refusal
 from shoal.cluster.serving.replica import check_settings
 from shoal.core.errors import ShoalError
 from shoal.core.model import Model, Needs
+from shoal.core.problem import member_bytes
 from shoal.core.progress import Progress
 from shoal.core.settings import check
-from shoal.ensemble.io.inputs import member_bytes
-from shoal.ensemble.methods.setup import Setup, set_up_study
-from shoal.ensemble.methods.study import run_study
-from shoal.ensemble.running.function import Function
+from shoal.ensemble.methods.setup import Setup
+from shoal.ensemble.methods.study import load_study, run_study, study_type
+from shoal.ensemble.running.session import Session
 from shoal.ensemble.running.workers import Workers
-from shoal.ensemble.spec.study import Study
-from shoal.ensemble.store import store as lifecycle
-from shoal.ensemble.store.group import open_store
+from shoal.ensemble.spec.references import is_reference
+from shoal.ensemble.store.store import Store
 
-# Under any other key, text would name a file or a module.
-_WORDS = {
-    "distribution",
-    "coefficients",
-    "design",
-    "keep",
-    "guard",
-    "boundary",
-    "solver_budget",
-    "timeout",
-    "max_failed",
-}
 _REMEMBERED = 1000
 
 
@@ -49,7 +36,7 @@ class Studies:
 
     def __init__(
         self,
-        models: Mapping[str, Model | Function],
+        models: Mapping[str, Model],
         sources: Mapping[str, str],
         folder: Path,
         limits: Limits,
@@ -80,14 +67,14 @@ class Studies:
     def state(self, name: str) -> dict[str, Any]:
         if name in self._states:
             return dict(self._states[name])
-        if name.isalnum() and len(name) == 20 and (held := lifecycle.attributes(self._path(name))):
+        if name.isalnum() and len(name) == 20 and (held := Store(self._path(name)).attributes()):
             return {"id": name, "status": "succeeded" if held["complete"] else "cancelled"}
         raise Refusal(404, "there is no such study")
 
     def results(self, name: str) -> xr.DataTree:
         if (status := self.state(name)["status"]) != "succeeded":
             raise Refusal(409, f"the study is {status}: ask once it has succeeded")
-        return open_store(self._path(name))
+        return Store(self._path(name)).open()
 
     def cancel(self, name: str) -> dict[str, Any]:
         if self.state(name)["status"] in ("pending", "running"):
@@ -113,17 +100,16 @@ class Studies:
                 raise ShoalError(f"{name!r:.60} is not served: use one of {', '.join(self._models)}")
         if correction.keys() - {"model", "members"}:
             raise ShoalError("correct_with: only 'model' and 'members' can be given here")
-        for key in _texts({key: value for key, value in document.items() if key not in ("model", "correct_with")}, ""):
-            if key not in _WORDS:
-                raise ShoalError(f"'{key}' holds text, and a request cannot name files: give numbers")
-        study = check(Study, document, "study")
+        for key in _references({k: v for k, v in document.items() if k not in ("model", "correct_with")}, "", ""):
+            raise ShoalError(f"'{key}' holds text, and a request cannot name files: give numbers")
+        study = check(study_type(), document, "study")
         check_settings(self._models[names[0]], study.problem)
         if (study.members or 0) > self._limits.study_members:
             raise Refusal(413, f"a study here has at most {self._limits.study_members:,} members: ask for fewer")
         document = document | {"model": self._sources[names[0]]}
         if names[1:]:
             document["correct_with"] = correction | {"model": self._sources[names[1]]}
-        plan = (setup := set_up_study(document)).plan
+        plan = (setup := load_study(document)).plan
         self._check_size(plan.points.count * plan.cost, plan.points.count * member_bytes(plan.kept, plan.coordinates))
         return setup
 
@@ -142,14 +128,13 @@ class Studies:
         def place(seconds: float, needs: Needs) -> AbstractContextManager[Workers]:
             """A tolerance's size, and that of audits and sensitivity rows, are known only here."""
             self._check_size(seconds)
-            return start_workers(
-                float("inf") if seconds > 1 else seconds, needs, workers=None, device="cpu", address=None
-            )
+            return Placement(device="cpu").start_workers(float("inf") if seconds > 1 else seconds, needs)
 
         try:
             follow(Progress("members", 0, setup.draws.count))
-            with metered(follow, self._metrics.hear) as report:
-                run_study(setup, self._path(state["id"]), place, report)
+            path, max_failed = self._path(state["id"]), setup.study.max_failed
+            with metered(follow, self._metrics.hear) as report, Session(path, place, report, max_failed) as session:
+                run_study(session, setup)
             state.update(status="succeeded")
         except CancelledError:
             state.update(status="cancelled")
@@ -159,13 +144,10 @@ class Studies:
         state.pop("cancelling", None)
 
 
-def _texts(value: Any, key: str) -> Iterator[str]:
-    """The keys under which text stands. An input may be called `design` too, so those count as their section."""
-    if isinstance(value, str):
+def _references(value: Any, section: str, key: str) -> Iterator[str]:
+    """The keys whose text would name a file or a module."""
+    if isinstance(value, str) and is_reference(section, key):
         yield key
-    elif isinstance(value, list):
-        for item in value:
-            yield from _texts(item, key)
-    elif isinstance(value, dict):
-        for name, item in value.items():
-            yield from _texts(item, f"{key}.{name}" if key in ("inputs", "offsets", "designs") else name)
+    elif isinstance(value, dict | list):
+        for name, item in value.items() if isinstance(value, dict) else (("", item) for item in value):
+            yield from _references(item, key, name)

@@ -11,7 +11,6 @@ from shoal.core.errors import ShoalError
 from shoal.core.model import Model
 from shoal.core.problem import Arrays
 from shoal.ensemble.io.inputs import check_times
-from shoal.ensemble.running.function import Function
 
 
 def as_prediction(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -22,25 +21,25 @@ def as_prediction(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def output_names(model: Model, times: Sequence[float]) -> list[str]:
-    """A vector for each field; for the levee d* alone; and else for each output."""
+    """A vector for each field, or for each output, unless the problem names its primary ones."""
     measured = {name: variable for name, variable in model.outputs(times).items() if not variable.is_flag}
-    if model.problem.name == "levee":
-        return ["d_star"]
-    return [name for name, variable in measured.items() if variable.is_field] or list(measured)
+    return (
+        [*model.problem.primary] or [name for name, variable in measured.items() if variable.is_field] or list(measured)
+    )
 
 
 class Vectors:
     """A member is one input vector: its arrays, flattened and joined in their order."""
 
-    def __init__(self, model: Model | Function, times: Sequence[float] | None) -> None:
-        if isinstance(model, Function):
+    def __init__(self, model: Model, times: Sequence[float] | None) -> None:
+        if not model.problem.outputs:
             raise ShoalError(
                 f"{model.name} is a function, whose sizes are not declared: use /models/{model.name}/predict"
             )
         self._model, self._times, problem = model, check_times(model.problem, times), model.problem
         self._coordinates = problem.coordinates(self._times)
         self._shapes = {name: problem.inputs[name].shape(self._coordinates) for name in problem.forms[0]}
-        self._shapes |= dict.fromkeys((name for name in getattr(model, "questions", ())), ())
+        self._shapes |= dict.fromkeys(model.settings_taken or (), ())
 
     def sizes(self, action: str) -> bytes:
         if action == "InputSizes":

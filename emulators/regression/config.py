@@ -6,7 +6,6 @@ from typing import Literal
 
 import numpy as np
 
-from shoal.core.free_problem import FreeProblem
 from shoal.core.problem import Arrays, Problem
 from shoal.emulators.regression.features import SciNetArchitecture, twins
 
@@ -29,7 +28,7 @@ class RegressionConfig:
 
     @property
     def equation(self) -> str | None:
-        return None if isinstance(self.problem, FreeProblem) else self.problem.name
+        return None if self.problem.is_free else self.problem.name
 
     @property
     def steps_per_epoch(self) -> int:

@@ -8,10 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from shoal.core.errors import ShoalError, suggestion
-from shoal.core.model import Device, Needs, Status, count_of, rows_of
+from shoal.core.free_problem import FreeProblem
+from shoal.core.model import Device, Status, count_of, rows_of
 from shoal.core.problem import Arrays, Problem, Variable, settings_of
-from shoal.emulators.folder import RegressionCard, Residuals, model_hash
-from shoal.emulators.regression.features import observations, questions_of
+from shoal.emulators.folder import Card, Emulator
+from shoal.emulators.regression.features import questions_of
 from shoal.emulators.regression.kernel import three_layers
 from shoal.emulators.regression.neighbours import Neighbours
 
@@ -20,24 +21,40 @@ ROUTES = ("shape", "latent")
 _AT_ONCE = 2048
 
 
+@dataclass(frozen=True)
+class RegressionCard(Card):
+    """`inputs` has the shape of each column that was trained on."""
+
+    inputs: dict[str, tuple[int, ...]]
+    outputs: tuple[str, ...]
+    flags: tuple[str, ...]
+    # A number must lie in its interval, or be one of its choices. An array must lie within `reach` of a trained one.
+    intervals: dict[str, tuple[float, float]]
+    choices: dict[str, tuple[float, ...]]
+    reach: float
+    # The largest RMSE of an output on the rows that were held out, and on those that were trained on. Format 2 has
+    # the first output's, so report `RegressionEmulator.errors`.
+    error: float
+    training_error: float
+
+    kind: ClassVar[str] = "regression"
+
+    def free_problem(self, name: str) -> Problem:
+        return FreeProblem.of(name, self.inputs, dict.fromkeys(self.outputs, ()))
+
+
 @dataclass(frozen=True, eq=False)
-class RegressionEmulator:
+class RegressionEmulator(Emulator):
     """By the `shape` route the encoder sees each member. By the `latent` route, the latent values of the trained
     rows are interpolated, and only the decoder runs.
 
     `weights` also holds the table, as `rows.NAME`, with `rows.held_out`.
     """
 
-    name: str
-    problem: Problem
-    trained: Problem
     card: RegressionCard
-    weights: Arrays
-    residuals: Residuals
     route: str = "shape"
 
-    needs: ClassVar[Needs] = Needs()
-    user_code: ClassVar[tuple[()]] = ()
+    own_settings: ClassVar[tuple[str, ...]] = ("route",)
 
     def __post_init__(self) -> None:
         if self.route not in ROUTES:
@@ -47,7 +64,7 @@ class RegressionEmulator:
 
     @cached_property
     def fingerprint(self) -> str:
-        return f"{model_hash(self.card, self.weights)} by {self.route}"
+        return f"{super().fingerprint} by {self.route}"
 
     @property
     def method(self) -> str:
@@ -59,8 +76,8 @@ class RegressionEmulator:
         return ", ".join([f"{name} {self._span(name)}" for name in (*self.card.intervals, *self.card.choices)] + shapes)
 
     @property
-    def questions(self) -> list[str]:
-        return questions_of(self.problem, self.card.inputs)
+    def settings_taken(self) -> tuple[str, ...]:
+        return tuple(questions_of(self.problem, self.card.inputs))
 
     @property
     def rows(self) -> Arrays:
@@ -110,7 +127,7 @@ class RegressionEmulator:
             some = rows_of(inputs, rows := slice(start, start + _AT_ONCE))
             seen = self._seen(some)
             latent = self._apply("encoder", seen) if self.route == "shape" else self._interpolate(some)
-            asked = [np.broadcast_to((self._settings | some)[name], len(latent)) for name in self.questions]
+            asked = [np.broadcast_to((self._settings | some)[name], len(latent)) for name in self.settings_taken]
             values[rows] = self._apply("decoder", np.column_stack([latent, *asked]))
             if card.flags:
                 flags[rows] = self._apply("flagger", np.column_stack([seen, *asked]) if asked else seen) > 0
@@ -131,11 +148,11 @@ class RegressionEmulator:
         return np.concatenate([self._nearest(self._arrays(chunk)) for chunk in chunks])
 
     def _seen(self, inputs: Arrays) -> np.ndarray:
-        blocks = observations(self.trained, inputs)
+        blocks = self.trained.features(inputs)
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=1)
 
     def _arrays(self, inputs: Arrays) -> np.ndarray:
-        return np.concatenate([block for block in observations(self.trained, inputs) if block.shape[1] > 1], axis=1)
+        return np.concatenate([block for block in self.trained.features(inputs) if block.shape[1] > 1], axis=1)
 
     def _apply(self, part: str, features: np.ndarray) -> np.ndarray:
         return three_layers(np.ascontiguousarray(features, float), self.weights[f"{part}.centre"], *self._layers[part])
@@ -160,7 +177,7 @@ class RegressionEmulator:
 
     @property
     def _continuous(self) -> list[str]:
-        return [name for name in self.card.intervals if name not in self.questions]
+        return [name for name in self.card.intervals if name not in self.settings_taken]
 
     @cached_property
     def _settings(self) -> dict[str, Any]:
@@ -188,7 +205,7 @@ class RegressionEmulator:
 
     @cached_property
     def _branches(self) -> list[tuple[dict[str, float], np.ndarray, np.ndarray]]:
-        rows, names = self._training_rows, [name for name in self.card.choices if name not in self.questions]
+        rows, names = self._training_rows, [name for name in self.card.choices if name not in self.settings_taken]
         along, latent, branches = rows[self._continuous[0]], self.encode(rows), []
         keys = np.column_stack([0 * along, *(rows[name] for name in names)])
         for key in np.unique(keys, axis=0):

@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from shoal.core.errors import ShoalError
 from shoal.core.model import Device, rows_of
 from shoal.core.problem import Arrays, settings_of
+from shoal.core.residuals import Residuals, reduce_errors
 from shoal.emulators.curves import draw_curves
-from shoal.emulators.folder import CHECKPOINT, RegressionCard, Residuals, reduce_errors, write_folder
+from shoal.emulators.folder import CHECKPOINT, write_folder
 from shoal.emulators.optimisation import arithmetic, make_optimizer, write_checkpoint
 from shoal.emulators.regression.config import RegressionConfig
-from shoal.emulators.regression.emulator import RegressionEmulator
-from shoal.emulators.regression.features import SciNetArchitecture, observations, questions_of
+from shoal.emulators.regression.emulator import RegressionCard, RegressionEmulator
+from shoal.emulators.regression.features import SciNetArchitecture, questions_of
 from shoal.emulators.regression.neighbours import principal_directions
 
 # A column of whole numbers with no more values than this is a choice: nothing between them is accepted.
@@ -63,7 +64,7 @@ class Fitting:
         asked = [config.inputs[name][:, np.newaxis] for name in questions_of(config.problem, config.inputs)]
         answers = [values[:, np.newaxis] for values in config.outputs.values()]
         self.centres, self.scales, self.tables = [], [], []
-        for blocks in (observations(config.problem, config.inputs), asked, answers):
+        for blocks in (config.problem.features(config.inputs), asked, answers):
             table = np.concatenate([np.empty((count, 0)), *blocks], axis=1)
             spreads = [[block[training].var(axis=0).mean() ** 0.5 or 1.0] * block.shape[1] for block in blocks]
             self.centres.append(table[training].mean(axis=0))
@@ -125,7 +126,7 @@ class Fitting:
         model = RegressionEmulator("scinet", config.problem, config.problem, card, weights, Residuals())
         answers = model.evaluate(config.inputs, ())
         errors = {name: answers[name] - true for name, true in config.outputs.items()}
-        shaped = any(block.shape[1] > 1 for block in observations(config.problem, rows_of(config.inputs, slice(1))))
+        shaped = any(block.shape[1] > 1 for block in config.problem.features(rows_of(config.inputs, slice(1))))
         reach = 1.05 * model.distances(rows_of(config.inputs, config.held_out)).max() if shaped else 0
         # The card has room for one figure, which must understate no output's error.
         rms = (np.max(list(model.errors(held_out).values())) for held_out in (True, False))

@@ -1,20 +1,21 @@
-"""Trained weights as a `Model`."""
+"""A time-stepping network's card, and its weights as a `Model`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from shoal.core.errors import OutOfRange, ShoalError
-from shoal.core.model import Device, Needs, Status
+from shoal.core.model import Device, Model, Needs, Status
 from shoal.core.problem import Arrays, Variable, settings_of
-from shoal.emulators.folder import Residuals, SteppingCard, model_hash
+from shoal.emulators.folder import Card, Emulator
 from shoal.emulators.stepping.architectures import Architecture, Engine, Estimator, load_architecture
 from shoal.physics.fields import FieldProblem, answer
 from shoal.physics.measures import describe
 from shoal.physics.rollout import SAME_TIME
+from shoal.physics.schemes import Scheme
 
 # An answer may err by twice the card's worst, less a margin for the error of the solver that it is compared with.
 _ALLOWANCE = 1.9
@@ -22,25 +23,41 @@ _ALLOWANCE = 1.9
 _LARGE_ERROR = 0.2
 
 
+@dataclass(frozen=True)
+class Range:
+    """What the weights were measured on, as closed intervals."""
+
+    until: float
+    settings: dict[str, tuple[float, float]]
+    states: dict[str, tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class SteppingCard(Card):
+    step: float
+    # The scheme whose residual was the loss, or None if the problem's solver was the teacher.
+    scheme: Scheme | None
+    range: Range
+    # The mean on the problem's own distribution; then the mean and the worst over the whole range.
+    error: float
+    range_error: float
+    worst_error: float
+
+    kind: ClassVar[str] = "stepping"
+
+
 @dataclass(frozen=True, eq=False)
-class SteppingEmulator:
-    """`problem` is the one to be solved, and `trained` the one that the weights were fitted to.
+class SteppingEmulator(Emulator):
+    """With `estimates`, a member whose error may be over `tolerance` is left PENDING, for a solver to decide."""
 
-    If `estimating`, a member whose error may be over `tolerance` is left PENDING, for a solver to confirm or replace.
-    """
-
-    name: str
     problem: FieldProblem
     trained: FieldProblem
     card: SteppingCard
-    weights: Arrays
-    residuals: Residuals
-    estimating: bool = False
+    estimates: bool = False
     _engines: dict[Device, Engine] = field(default_factory=dict, init=False)
     _estimators: dict[Device, Estimator] = field(default_factory=dict, init=False)
 
     needs: ClassVar[Needs] = Needs(gpu=True)
-    user_code: ClassVar[tuple[()]] = ()
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_engines": {}, "_estimators": {}}
@@ -48,10 +65,6 @@ class SteppingEmulator:
     @cached_property
     def architecture(self) -> Architecture:
         return load_architecture(self.card.network)
-
-    @cached_property
-    def fingerprint(self) -> str:
-        return model_hash(self.card, self.weights)
 
     @property
     def tolerance(self) -> float:
@@ -69,6 +82,12 @@ class SteppingEmulator:
         steps = "" if self.architecture.any_step else f" in steps of {self.card.step:g}"
         spans = (f"{name} {_span(*limits)}" for name, limits in (covered.settings | covered.states).items())
         return ", ".join([f"t ≤ {covered.until:g}{steps}", *spans])
+
+    def errors(self) -> dict[str, float]:
+        return {"": self.card.error}
+
+    def estimating(self) -> Model | None:
+        return replace(self, estimates=True) if self.architecture.can_estimate(self.problem) else None
 
     def outputs(self, times: Sequence[float]) -> Mapping[str, Variable]:
         return self.problem.outputs
@@ -106,7 +125,7 @@ class SteppingEmulator:
 
     def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
         arguments = (self.trained, self.problem, self.card.step, self.weights, device)
-        if not self.estimating:
+        if not self.estimates:
             if device not in self._engines:
                 self._engines[device] = self.architecture.engine(*arguments)
             return answer(self.problem, self._engines[device](inputs["initial"], times))

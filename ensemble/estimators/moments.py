@@ -9,7 +9,11 @@ from numba import njit
 
 @dataclass
 class Moments:
-    """`table` has the rows: mean, Σ(x − mean)², and for each threshold the count of x > threshold."""
+    """The `mean`, the `squares` Σ(x − mean)², and for each threshold the count `above` it.
+
+    They are the rows of one `table`, as a store holds them. Members are added by Welford's update (Technometrics 4,
+    1962), and parts merged by that of Chan, Golub and LeVeque (1979).
+    """
 
     count: int
     table: np.ndarray
@@ -19,6 +23,12 @@ class Moments:
         return cls(0, np.zeros((2 + len(thresholds), *shape)))
 
     @classmethod
+    def of(cls, values: np.ndarray, thresholds: Sequence[float]) -> "Moments":
+        moments = cls.empty(values.shape[1:], thresholds)
+        moments.add(values, thresholds)
+        return moments
+
+    @classmethod
     def merged(cls, parts: Iterable["Moments"]) -> "Moments":
         rest = iter(parts)
         first = next(rest)
@@ -26,6 +36,18 @@ class Moments:
         for part in rest:
             whole.merge(part)
         return whole
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.table[0]
+
+    @property
+    def squares(self) -> np.ndarray:
+        return self.table[1]
+
+    @property
+    def above(self) -> np.ndarray:
+        return self.table[2:]
 
     def add(self, values: np.ndarray, thresholds: Sequence[float]) -> None:
         """Take in (member, ...) values, in order. Failed members, which are all NaN, are passed over."""

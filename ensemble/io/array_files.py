@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from shoal.core.errors import ShoalError
-from shoal.core.free_problem import given_name
+from shoal.core.names import given_name
 from shoal.ensemble.io.variables import LARGEST_INPUT
 
 SUFFIXES = (".npy", ".npz", ".nc", ".nc4", ".cdf", ".h5", ".hdf5", ".zarr")

@@ -1,6 +1,6 @@
 """Users' arrays and times, from memory or from files, checked against a problem."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from shoal.core.errors import ShoalError
-from shoal.core.problem import Arrays, Problem, Variable, units_of
+from shoal.core.problem import Arrays, Problem, Variable, member_bytes, member_shape
 from shoal.ensemble.io import array_files, tables
 from shoal.ensemble.io.members import line_up
 from shoal.ensemble.io.missing import FLOAT_FILL
@@ -28,7 +28,7 @@ def read_arrays(path: Path, problem: Problem, only: str | None = None) -> np.nda
     """The problem's inputs in a file, or `only` one. Unless it is one bare array, its `note` tells what was used."""
     if not path.exists():
         raise ShoalError(f"{path} does not exist: check the path")
-    suffix, wanted = path.suffix.lower(), Wanted([only], units_of(problem)) if only else Wanted.by(problem)
+    suffix, wanted = path.suffix.lower(), Wanted([only], problem.units) if only else Wanted.by(problem)
     fields = _fields(problem, wanted)
     if suffix in tables.SUFFIXES and not fields:
         return read_table(path, wanted)
@@ -107,17 +107,6 @@ def check_times(problem: Problem, times: ArrayLike | None) -> tuple[float, ...]:
     return checked
 
 
-def member_bytes(variables: Mapping[str, Variable], coordinates: Arrays) -> int:
-    return sum(variable.nbytes(coordinates) for variable in variables.values())
-
-
-def member_shape(values: Any) -> tuple[int, ...]:
-    try:
-        return np.shape(values)[1:]
-    except ValueError:
-        return ()  # ragged, which `check_array` names
-
-
 def choose_form(problem: Problem, names: Collection[str]) -> tuple[str, ...]:
     """The set of inputs that `names` belong to."""
     forms = [form for form in problem.forms if set(form) & set(names)] or [problem.forms[0]]
@@ -134,6 +123,7 @@ def check_inputs(problem: Problem, given: Any) -> Arrays:
     named = named_inputs(problem, given)
     for name in named.keys() & Wanted.by(problem).fixed:
         raise ShoalError(f"'{name}' cannot differ between members: give it as a setting")
+    problem = problem.with_inputs(named)
     form = choose_form(problem, named)
     for name in (name for name in form if name not in named):
         held = sorted(

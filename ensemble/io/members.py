@@ -7,7 +7,6 @@ import numpy as np
 import xarray as xr
 
 from shoal.core.errors import ShoalError
-from shoal.core.free_problem import FreeProblem
 from shoal.core.problem import Problem
 from shoal.ensemble.io.axes import is_unnamed, role_along
 
@@ -18,7 +17,7 @@ def line_up(problem: Problem | None, given: Mapping[str, Any]) -> dict[str, Any]
     Fields are arranged already. Without a `problem`, as with a function, an input may have any further dimensions.
     """
     arrays = {name: values for name, values in given.items() if isinstance(values, xr.DataArray)}
-    known = None if isinstance(problem, FreeProblem) else problem
+    known = problem if problem and not problem.is_free else None
     variables = known.inputs if known else {}
     fields = {name for name in arrays if name in variables and variables[name].is_field}
     for name in arrays.keys() - fields:

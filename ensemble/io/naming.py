@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from shoal.core.errors import ShoalError
-from shoal.core.problem import Problem, setting_names, units_of
+from shoal.core.problem import Problem, setting_names
 from shoal.ensemble.io.units import readings
 
 _LONGEST_NAME = 200
@@ -38,7 +38,7 @@ class Wanted:
         fixed = [name for name in setting_names(problem) if name not in (*varying, "constants", "components")]
         # A function has no outputs before it is tried, and any of its parameters may have a default.
         optional = problem.uncertain if problem.outputs else varying
-        return cls([*varying, *fixed], units_of(problem), optional, fixed)
+        return cls([*varying, *fixed], problem.units, optional, fixed)
 
 
 class Column(NamedTuple):

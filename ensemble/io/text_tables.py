@@ -15,8 +15,8 @@ import pyarrow.csv
 from shoal.core.errors import ShoalError
 from shoal.ensemble.io.naming import Wanted, candidates
 from shoal.ensemble.io.numerals import holds_numbers
+from shoal.ensemble.io.text import read_text
 from shoal.ensemble.io.units import is_unit
-from shoal.ensemble.spec.documents import read_text
 
 TITLE_ROWS = 200
 

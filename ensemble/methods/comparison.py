@@ -9,26 +9,26 @@ import xarray as xr
 from shoal.core.errors import ShoalError
 from shoal.core.model import Device, Status, rows_of
 from shoal.core.problem import Arrays
-from shoal.emulators.folder import Residuals, reduce_errors
+from shoal.core.residuals import Residuals, reduce_errors
+from shoal.ensemble.running.evaluation import Evaluation
 from shoal.ensemble.running.workers import Workers, gather
-from shoal.ensemble.store.group import Store
 from shoal.physics.measures import r_squared, relative_error
 
 _READ_AT_ONCE = 3e7
 
 
-def compare_groups(predicted: Store, truth: Store, workers: Workers) -> xr.Dataset:
+def compare_groups(predicted: Evaluation, truth: Evaluation, workers: Workers) -> xr.Dataset:
     """Members on which the reference fails are left out. One on which the model fails has an infinite error.
 
     The fields are judged together; without fields, the first quantity is.
     """
     plan = predicted.plan
-    sound = np.flatnonzero(truth.status()[: plan.points.count] != Status.FAILED)
+    sound = np.flatnonzero(truth.group.status()[: plan.points.count] != Status.FAILED)
     if not len(sound):
         raise ShoalError(f"{truth.plan.model.name} failed on every member: narrow the inputs")
     batch = max(1, int(_READ_AT_ONCE / plan.bytes))
     found = rows_of(gather(workers, partial(_measure, predicted, truth), plan.points.count, batch), sound)
-    ours, theirs = (store.open().isel(member=sound) for store in (predicted, truth))
+    ours, theirs = (side.group.open().isel(member=sound) for side in (predicted, truth))
 
     results = xr.Dataset(coords={"member": sound} | ({"time": list(plan.times)} if plan.times else {}))
     for name, variable in plan.measured.items():
@@ -38,7 +38,9 @@ def compare_groups(predicted: Store, truth: Store, workers: Workers) -> xr.Datas
     judged = fields or list(plan.measured)[:1]
     results["rmse"] = (sum(results[f"{name}_rmse"] ** 2 for name in judged) / len(judged)) ** 0.5
     if fields:
-        relative, fit = (xr.DataArray(found[key], dims=("member", "time")) for key in ("_relative", "_r_squared"))
+        relative, fit = (
+            xr.DataArray(found[key], dims=("member", "time")[: found[key].ndim]) for key in ("_relative", "_r_squared")
+        )
     else:
         true, cells = theirs[judged[0]], theirs[judged[0]].dims[1:]
         misses = ((ours[judged[0]] - true) ** 2).mean(cells)
@@ -59,18 +61,18 @@ def compare_groups(predicted: Store, truth: Store, workers: Workers) -> xr.Datas
     )
 
 
-def _fields(store: Store) -> list[str]:
-    return [name for name, variable in store.plan.measured.items() if variable.is_field]
+def _fields(evaluation: Evaluation) -> list[str]:
+    return [name for name, variable in evaluation.plan.measured.items() if variable.is_field]
 
 
-def _measure(predicted: Store, truth: Store, members: range, device: Device) -> Arrays:
+def _measure(predicted: Evaluation, truth: Evaluation, members: range, device: Device) -> Arrays:
     measured, rows = predicted.plan.measured, slice(members.start, members.stop)
-    ours, theirs = (store.open()[list(measured)].isel(member=rows).load() for store in (predicted, truth))
+    ours, theirs = (side.group.open()[list(measured)].isel(member=rows).load() for side in (predicted, truth))
     found = {name: reduce_errors((ours[name] - theirs[name]).values, "time" in v.dims) for name, v in measured.items()}
     if fields := _fields(predicted):
-        frames = [np.stack([side[name].values for name in fields], axis=2) for side in (ours, theirs)]
+        frames = [np.stack([side[name].values for name in fields], axis=-3) for side in (ours, theirs)]
         with np.errstate(invalid="ignore", divide="ignore"):
-            found |= {"_relative": relative_error(*frames), "_r_squared": r_squared(*frames).mean(axis=2)}
+            found |= {"_relative": relative_error(*frames), "_r_squared": r_squared(*frames).mean(axis=-1)}
     return found
 
 

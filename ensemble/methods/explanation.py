@@ -1,29 +1,27 @@
-"""An emulator's attributions as a labelled dataset, and as a picture."""
+"""What an emulator has learned, as a labelled dataset."""
 
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from matplotlib.colors import SymLogNorm
-from matplotlib.figure import Figure
 
 from shoal.core.errors import ShoalError, suggestion
 from shoal.core.model import Model
 from shoal.emulators.regression.emulator import RegressionEmulator
 from shoal.emulators.stepping.emulator import SteppingEmulator
 from shoal.ensemble.io.inputs import check_inputs
-from shoal.ensemble.report.latent import draw_latent_plane, latent_plane
-from shoal.ensemble.running.function import Function
-from shoal.ensemble.sampling.draws import Draws, member_inputs
-
-_STENCIL_REACH, _MAP_REACH = 3, 8
+from shoal.ensemble.sampling.draws import Draws
+from shoal.ensemble.sampling.points import member_inputs
 
 
-def explain(model: Model | Function, initial: Any, point: tuple[float, float], component: str) -> xr.Dataset:
-    if isinstance(model, RegressionEmulator):
-        return latent_plane(model)
-    if not isinstance(model, SteppingEmulator):
-        raise ShoalError(f"{model.name} is a solver or a function, with nothing learned to explain: name an emulator")
+@singledispatch
+def explain(model: Model, initial: Any, point: tuple[float, float], component: str) -> xr.Dataset:
+    raise ShoalError(f"{model.name} is a solver or a function, with nothing learned to explain: name an emulator")
+
+
+@explain.register
+def _attributions(model: SteppingEmulator, initial: Any, point: tuple[float, float], component: str) -> xr.Dataset:
     problem, step = model.problem, model.card.step
     model.check([step])
     if problem.grid != model.trained.grid:
@@ -67,48 +65,22 @@ def explain(model: Model | Function, initial: Any, point: tuple[float, float], c
     )
 
 
-def around_the_point(explanation: xr.Dataset, reach: int = _STENCIL_REACH) -> xr.Dataset:
-    """The explained component near the point, with x and y counted in cells from it. Past a wall all is NaN."""
-    near = explanation.sel(component=explanation.attrs["target"])
-    for dim, centre in zip("xy", explanation.attrs["index"], strict=True):
-        n = near.sizes[dim]
-        offsets = np.arange(n) - centre
-        near = near.assign_coords({dim: (offsets + n // 2) % n - n // 2 if near.attrs["periodic"] else offsets})
-        near = near.reindex({dim: np.arange(-reach, reach + 1)})
-    return near
-
-
-def draw_explanation(explanation: xr.Dataset) -> Figure:
-    """Above, each past state's scores half-way through the rollout. Below, their shares and the two stencils."""
-    if "latent" in explanation:
-        return draw_latent_plane(explanation)
-    figure = Figure(figsize=(12, 7.4), layout="constrained")
-    figure.suptitle(f"{explanation.attrs['model']}: {explanation.attrs['target']} at one point", parse_math=False)
-    above, below = figure.subfigures(2, squeeze=False)[:, 0]
-    scores = around_the_point(explanation, _MAP_REACH)["attribution"].isel(time=(explanation.sizes["time"] - 1) // 2)
-    stencils = around_the_point(explanation)
-    shares, *stencil_axes = below.subplots(1, 3)
-    panels = [
-        (axes, scores.sel(lag=lag), f"DeepLIFT at t = {scores['time'].item():g}, {lag} back")
-        for axes, lag in zip(
-            above.subplots(1, scores.sizes["lag"], squeeze=False)[0], scores["lag"].values, strict=True
-        )
-    ]
-    panels += zip(
-        stencil_axes,
-        (stencils["stencil"], stencils["scheme_stencil"]),
-        ("effective stencil", explanation.attrs["scheme"]),
-        strict=True,
+@explain.register
+def _latent_plane(model: RegressionEmulator, *_: Any) -> xr.Dataset:
+    """The latent values and the first output for every row of the table, and each output's RMSE."""
+    rows, output = model.rows, model.card.outputs[0]
+    inputs = {name: rows[name] for name in model.card.inputs}
+    found = {"predicted": model.evaluate(inputs, ())[output], "true": rows[output], "held_out": rows["held_out"]}
+    errors = {"held_out_error": model.errors(), "training_error": model.errors(held_out=False)}
+    taken = (*found, *errors, "latent", "row", "output")
+    numbers = {name: values for name, values in inputs.items() if values.ndim == 1 and name not in taken}
+    colour, size = (
+        next((name for name in names if name in numbers), "") for names in (model.card.choices, model.card.intervals)
     )
-    for axes, values, title in panels:
-        # A logarithmic scale, as the point's own past value outweighs its neighbours' many times.
-        top = 10 ** np.ceil(np.log10(max(np.nanmax(np.abs(scores if "time" in values.coords else values)), 1e-12)))
-        norm = SymLogNorm(top / 1000, vmin=-top, vmax=top)
-        image = axes.pcolormesh(values["x"], values["y"], values.transpose("y", "x"), cmap="RdBu", norm=norm)
-        axes.set(title=title, xlabel="cells along x", ylabel="cells along y", aspect=1)
-        axes.figure.colorbar(image, ax=axes, shrink=0.85, ticks=top * np.array([-1, -0.01, 0, 0.01, 1]))
-    for lag in explanation["lag"].values:
-        shares.plot(explanation["time"], explanation["share"].sel(lag=lag), label=f"{lag} back")
-    shares.set(title="share of each past state", xlabel="t", ylim=(-0.03, 1.03))
-    shares.legend()
-    return figure
+    return xr.Dataset(
+        {name: ("row", values) for name, values in (numbers | found).items()}
+        | {"latent": (("row", "neuron"), model.encode(inputs))}
+        | {name: ("output", list(by_output.values())) for name, by_output in errors.items()},
+        coords={"output": list(model.card.outputs)},
+        attrs={"model": model.name, "output": output, "colour": colour, "size": size},
+    )

@@ -1,4 +1,4 @@
-"""Where a validation's results lie in its store, and the residuals among them."""
+"""Where a validation's results lie in its store, and the known errors that a study may take from them."""
 
 import hashlib
 import re
@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from shoal.core.errors import ShoalError
 from shoal.core.model import Model
 from shoal.core.problem import settings_of
-from shoal.emulators.folder import Residuals
+from shoal.core.residuals import Residuals
 from shoal.ensemble.running.catalogue import SOLVERS
 from shoal.ensemble.running.reuse import changed_files
 from shoal.physics.rollout import SAME_TIME

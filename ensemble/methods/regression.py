@@ -1,20 +1,20 @@
 """The recipe of a SciNet, and the table that it names."""
 
 from collections.abc import Mapping
-from importlib.resources import files
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import pandas as pd
 import xarray as xr
-from pydantic import Field, InstanceOf, PositiveFloat, PositiveInt
+from pydantic import InstanceOf, PositiveFloat, PositiveInt
 
 from shoal.core.errors import ShoalError, suggestion
-from shoal.core.free_problem import FreeProblem, check_names, stored_name
-from shoal.core.model import Status, count_of
-from shoal.core.problem import Arrays, Problem, settings_of, units_of
-from shoal.core.progress import Report, note, silent
+from shoal.core.free_problem import FreeProblem
+from shoal.core.model import count_of, has_answer
+from shoal.core.names import check_names, stored_name
+from shoal.core.problem import Arrays, Problem, settings_of
+from shoal.core.progress import Progress, Report, note
 from shoal.core.settings import check
 from shoal.emulators.regression.config import RegressionConfig, random_split
 from shoal.emulators.regression.features import SciNetArchitecture
@@ -24,60 +24,77 @@ from shoal.ensemble.io.members import line_up
 from shoal.ensemble.io.naming import Wanted
 from shoal.ensemble.io.tables import read_table
 from shoal.ensemble.io.variables import Named, has_names, pick, plain
-from shoal.ensemble.report.summary import open_study
 from shoal.ensemble.running.catalogue import load_problem
-from shoal.ensemble.sampling.draws import digest
-from shoal.ensemble.spec.documents import Document
+from shoal.ensemble.running.workers import check_shared
+from shoal.ensemble.sampling.points import digest
+from shoal.ensemble.spec.recipe import Launcher, Recipe, Training
 from shoal.ensemble.store.paths import is_remote
-
-LEVEE_TABLE = Path(str(files("shoal.ensemble") / "data" / "levee.csv"))
+from shoal.ensemble.store.store import open_study
 
 _FEWEST_ROWS, _MOST_ROWS = 12, 2_000_000
+_STEPS_BETWEEN_CHECKPOINTS = 2000
 
 
-class TableRecipe(Document):
-    equation: Literal["levee"] | None = None
-    problem: dict[str, Any] = Field(default_factory=dict)
+class RegressionRecipe(Recipe):
+    equation: str | None = None
     data: InstanceOf[pd.DataFrame] | InstanceOf[xr.Dataset] | str | Path | None = None
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
-    network: dict[str, Any]
     held_out: PositiveInt | None = None
     epochs: PositiveInt = 500
     batch: PositiveInt = 512
     optimizer: Literal["adamw", "soap"] = "soap"
     learning_rate: PositiveFloat = 3e-3
-    seed: int = Field(0, ge=0)
+
+    def plan(self, base: Path, report: Report) -> Training:
+        config = _configure(self, base, report)
+        data = {name: digest(values) for name, values in (config.inputs | config.outputs | config.flags).items()}
+        record = self.model_dump(mode="json", exclude={"data", "problem"})
+        return Training(config, record | {"data": data, "problem": settings_of(config.problem)}, partial(_fit, config))
 
 
-def plan_table_course(recipe: TableRecipe, base: Path, report: Report = silent) -> RegressionConfig:
-    architecture, equation = check(SciNetArchitecture, recipe.network, "network scinet"), recipe.equation
-    if not (equation or (recipe.data is not None and recipe.inputs and recipe.outputs)):
+def _fit(config: RegressionConfig, launcher: Launcher, out: Path, report: Report) -> None:
+    """The network is too small to gain from a second core. So one worker at a time takes it a stretch further."""
+    from shoal.emulators.regression.fitting import advance
+
+    stretch = max(1, min(_STEPS_BETWEEN_CHECKPOINTS // config.steps_per_epoch, config.epochs // 4))
+    with launcher.start_worker() as workers:
+        check_shared(out, workers)
+        for until in (*range(stretch, config.epochs, stretch), config.epochs):
+            ((step, loss, error),) = workers.map(partial(advance, config, out), [until])
+            figures = {"loss": loss, "validation": error}
+            report(Progress("training", step, config.epochs * config.steps_per_epoch, figures, config.equation or ""))
+
+
+def _configure(recipe: RegressionRecipe, base: Path, report: Report) -> RegressionConfig:
+    architecture = check(SciNetArchitecture, recipe.network, "network scinet")
+    problem = load_problem(recipe.equation, recipe.problem) if recipe.equation else None
+    if not (problem.table if problem else recipe.data is not None and recipe.inputs and recipe.outputs):
         raise ShoalError(
-            "a scinet needs 'equation: levee', or else 'data' with the names of its 'inputs' and 'outputs'"
+            "a scinet needs an 'equation' that has a table, or else 'data' with the names of its 'inputs' and 'outputs'"
         )
-    if recipe.problem and not (equation and recipe.data is not None):
-        raise ShoalError("'problem' tells how the levee runs in 'data' were made: give both 'equation' and 'data'")
-    problem = load_problem(equation, recipe.problem) if equation else None
-    outputs = recipe.outputs or ("d_star",)
-    wanted = recipe.inputs or ((*problem.inputs, *problem.uncertain) if problem else ())
+    if recipe.problem and not (problem and recipe.data is not None):
+        raise ShoalError("'problem' tells how the runs in 'data' were made: give both 'equation' and 'data'")
+    wanted, outputs, flagged = recipe.inputs, recipe.outputs, []
+    sought = Wanted([*wanted, *outputs])
     if problem:
-        optional = [name for name in problem.uncertain if name in wanted]
-        sought = Wanted([*wanted, *outputs, "peak_at_end"], units_of(problem), optional)
-    else:
-        sought = Wanted([*wanted, *outputs])
-    columns, settings = _read(recipe.data, base, sought, problem, report)
+        wanted, outputs = wanted or (*problem.inputs, *problem.uncertain), outputs or problem.primary
+        flagged = [name for name, variable in problem.outputs.items() if variable.is_flag]
+        sought = Wanted([*wanted, *outputs, *flagged], problem.units, [n for n in problem.uncertain if n in wanted])
+    data = problem.table if problem and recipe.data is None else recipe.data
+    columns, settings = _read(data, base, sought, problem, report)
     if problem and settings is not None:
         problem = load_problem(problem.name, {**settings, **recipe.problem})
     for name in (name for name in (*recipe.inputs, *outputs) if name not in columns):
-        data = recipe.data if isinstance(recipe.data, str | Path) else "the data"
-        raise ShoalError(f"{data} has no column '{name}': add it, or mend the recipe")
+        raise ShoalError(
+            f"{data if isinstance(data, str | Path) else 'the data'} has no column '{name}': add it, or mend the recipe"
+        )
     for name in outputs:
         if columns[name].ndim != 1 or name in wanted or columns[name].dtype.kind not in "fiub":
             raise ShoalError(f"the output '{name}' must be one finite number in each row, and no input: choose another")
         check_values(name, columns[name])
     given = {name: columns[name] for name in wanted if name in columns}
-    problem = _levee(problem, given, outputs) if problem else _free(given, outputs)
+    problem = _checked(problem, given, outputs) if problem else _free(given, outputs)
     inputs, rows = check_inputs(problem, given), len(columns[outputs[0]])
     if {len(columns[name]) for name in outputs} != {count_of(inputs)}:
         raise ShoalError("the inputs and the outputs differ in their numbers of rows: give each the same")
@@ -88,16 +105,9 @@ def plan_table_course(recipe: TableRecipe, base: Path, report: Report = silent) 
     if held_out.sum() > rows - 2:
         raise ShoalError(f"holding out {count:,} of {rows:,} rows, with their repeats, leaves none: hold out fewer")
     answers = {name: columns[name].astype(float) for name in outputs}
-    flags = {"peak_at_end": columns["peak_at_end"]} if equation and "peak_at_end" in columns else {}
+    flags = {name: columns[name] for name in flagged if name in columns}
     schedule = (recipe.epochs, recipe.batch, recipe.optimizer, recipe.learning_rate, recipe.seed)
     return RegressionConfig(problem, inputs, answers, flags, held_out, architecture, *schedule)
-
-
-def table_record(recipe: TableRecipe, config: RegressionConfig) -> dict[str, Any]:
-    """The recipe as JSON values, with the table replaced by its hashes."""
-    data = {name: digest(values) for name, values in (config.inputs | config.outputs | config.flags).items()}
-    known: dict[str, Any] = {"data": data, "problem": settings_of(config.problem)}
-    return recipe.model_copy(update={"data": None, "problem": {}}).model_dump(mode="json") | known
 
 
 def _read(
@@ -106,7 +116,7 @@ def _read(
     """The wanted columns that are there, and for a study's store the settings of its problem."""
     if isinstance(data, pd.DataFrame | xr.Dataset):
         return _rows(pick(data, wanted, "data"), problem, report), None
-    path = LEVEE_TABLE if data is None else base / Path(data).expanduser()
+    path = base / Path(data).expanduser()
     if is_remote(str(data)):
         return _members(open_study(str(data), finished=False), data, wanted, report)
     if path.is_dir() and (path.suffix.lower() != ".zarr" or (path / "members").is_dir()):
@@ -129,17 +139,17 @@ def _members(tree: xr.DataTree, data: Any, wanted: Wanted, report: Report) -> tu
     members = tree["members"].to_dataset()
     if "architecture" in members.dims:
         raise ShoalError(f"{data} crosses members with designs: train on a study without them")
-    sound = np.isin(members["status"], (Status.ANSWERED, Status.REROUTED_TO_SOLVER))
+    sound = has_answer(members["status"])
     columns = {n: members[stored_name(n)].values[sound] for n in wanted.names if stored_name(n) in members}
     report(note(f"{data}: used {', '.join(columns)}, of the {sound.sum():,} of {len(sound):,} members with answers"))
     return columns, tree.attrs["study"]["problem"]
 
 
-def _levee(problem: Problem, given: Arrays, outputs: tuple[str, ...]) -> Problem:
+def _checked(problem: Problem, given: Arrays, outputs: tuple[str, ...]) -> Problem:
     singles = [name for name, variable in problem.outputs.items() if not variable.dims and not variable.is_flag]
     for names, known in ((outputs, singles), (given, [*choose_form(problem, given), *problem.uncertain])):
         for name in (name for name in names if name not in known):
-            raise ShoalError(f"a levee's scinet cannot have '{name}': {suggestion(name, known)}")
+            raise ShoalError(f"a scinet of the {problem.name} cannot have '{name}': {suggestion(name, known)}")
     return problem
 
 

@@ -1,32 +1,32 @@
 """A study with its models loaded and its files read, refused if anything can be seen to be wrong."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from shoal.core.errors import ShoalError, suggestion
-from shoal.core.model import Model
+from shoal.core.model import Model, Trial
 from shoal.core.problem import Arrays
 from shoal.core.progress import Report, silent
-from shoal.emulators.folder import Residuals
+from shoal.core.residuals import Residuals
+from shoal.ensemble.estimators.statistics import STANDARD, STATISTICS
 from shoal.ensemble.io.inputs import check_times
 from shoal.ensemble.methods.known_errors import validated_residuals
-from shoal.ensemble.running.catalogue import EMULATORS, has_solver, load_model, load_reference, solver_for
-from shoal.ensemble.running.function import Function
-from shoal.ensemble.running.guard import Guard, guarded
+from shoal.ensemble.running.catalogue import load_model, load_reference
+from shoal.ensemble.running.guard import guarded
 from shoal.ensemble.running.plan import Plan
 from shoal.ensemble.running.wrappers import varied
-from shoal.ensemble.sampling.draws import Draws, Stream, member_inputs
-from shoal.ensemble.spec.documents import Source, read
+from shoal.ensemble.sampling.draws import Draws, Stream
+from shoal.ensemble.sampling.points import member_inputs
 from shoal.ensemble.spec.population import build_draws
-from shoal.ensemble.spec.study import Study
-from shoal.reference.function.model import Limits, Profile
+from shoal.ensemble.spec.study import Correction, Study
+from shoal.ensemble.store.identity import short_hash
 
-# Pairs in an audit. An error in 2% of the inputs is then either met or covered by the validation's floor.
-_AUDIT, _AUDIT_WITHOUT_FLOOR = 128, 256
+# Pairs in an audit. An error in 2% of the inputs is then either met, or covered by the errors known beforehand.
+_AUDIT, _AUDIT_OF_UNKNOWN = 128, 256
 _LEAST_AUDIT, _SMALLEST_AUDIT, PILOT_PAIRS = 32, 8, 32
 # However few may fail, a batch goes on until this many of its members have crashed or hung.
 _FEWEST_LOSSES = 100
@@ -43,69 +43,56 @@ class Audit:
 
 @dataclass(frozen=True)
 class Setup:
-    """`own` is the model that the study names, and `model` the one that answers.
+    """`model` is the one that answers, with its guard. `memory` is what trying the study's functions has shown.
 
-    `sizing` is the pilot's decision, once a study with a tolerance has one. `profiles` are those of its functions.
+    `sizing` is the pilot's decision, once a study with a tolerance has one.
     """
 
     study: Study
-    own: Model
     model: Model
     draws: Draws
     times: tuple[float, ...]
     audit: Audit | None
     design_labels: dict[str, list[Any]]
+    memory: dict[str, Any]
     sizing: dict[str, Any] | None = None
-    profiles: dict[str, Profile] = field(default_factory=dict)
 
     @cached_property
     def plan(self) -> Plan:
         return Plan(self.model, self.draws, self.times, self.study.keep, self.study.exceedance)
 
-    def identity(self) -> dict[str, Any]:
-        guard = (
-            isinstance(self.model, Guard) and not self.model.borrowed and ("physics" if self.model.physics else "range")
-        )
-        return self.plan.identity() | {"guard": guard or None}
-
     def description(self) -> dict[str, Any]:
-        """The whole study as JSON values, with every default filled in."""
-        plain = {"tolerance", "quantiles", "exceedance", "confidence", "sensitivity"}
+        """The whole study as JSON values, with every default filled in: the members' identity, and what is asked."""
+        methods = type(self.study).model_fields.keys() - Study.model_fields.keys()
+        asked = self.study.model_dump(
+            mode="json", include={"tolerance", "quantiles", "exceedance", "confidence"} | methods
+        )
         audit = self.audit and {
             "model": self.audit.solver.name,
             "hash": self.audit.solver.fingerprint,
             "members": self.audit.members,
-            "residuals": self.audit.residuals.digest(),
+            "residuals": short_hash(vars(self.audit.residuals)),
         }
-        return (
-            self.study.model_dump(mode="json", include=plain)
-            | self.identity()
-            | {"model": self.model.name, "members": self.draws.count, "correct_with": audit}
-            | {"design_labels": self.design_labels or None}
-        )
+        asked |= {"guard": self.model.reference and (self.study.guard or "physics"), "correct_with": audit}
+        asked |= {"design_labels": self.design_labels or None, "statistics": [*STATISTICS][len(STANDARD) :] or None}
+        return asked | self.plan.identity() | {"model": self.model.name, "members": self.draws.count}
 
 
-def set_up_study(source: Source, known: Mapping[str, Profile] | None = None, report: Report = silent) -> Setup:
-    """Functions whose profiles are `known` from an earlier run are not tried again."""
-    (study, base), profiles = read(Study, source), dict(known or {})
+def set_up(study: Study, base: Path, memory: dict[str, Any], report: Report = silent) -> Setup:
+    """Paths are from `base`. A costly function that is in the store's `memory` is not tried again."""
     loaded = load_model(study.model, study.problem, base)
-    draws, labels = build_draws(study, loaded, base, report)
-    model = tried(loaded, draws, study, profiles)
+    draws, labels = build_draws(study, loaded.problem, base, report)
+    bind = partial(bound, study, memory, report)
+    model = bind(loaded, draws.afresh(Stream.PILOT, PILOT_PAIRS) if study.tolerance else draws)
     times = check_times(model.problem, study.times)
     model.check(times)
-    audit = _audit(study, model, draws, times, base, profiles)
-    answering = varied(model)
-    if isinstance(model, EMULATORS) and has_solver(model.problem):
-        answering = guarded(model, solver_for(model.problem), study.guard != "range")
-    elif isinstance(model, EMULATORS) or (audit and isinstance(loaded, Function)):
-        answering = guarded(model, audit.solver if audit else None, physics=False)
-    setup = Setup(study, model, answering, draws, times, audit, labels, profiles=profiles)
-    plan = setup.plan
+    audit = _audit(study, model, draws, times, base, bind)
+    answering = guarded(model, check=study.guard != "range", correction=audit.solver if audit else None)
+    plan = (setup := Setup(study, answering, draws, times, audit, labels, memory)).plan
     plan.check_size()
     if study.timeout and not (model.user_code or (audit and audit.solver.user_code)):
         raise ShoalError(f"timeout is for your own function, and {model.name} always ends: drop it")
-    measured = list(plan.measured)
-    for section, names in (("exceedance", measured), ("tolerance", [f"{name}_mean" for name in measured])):
+    for section, names in (("exceedance", [*plan.measured]), ("tolerance", [f"{name}_mean" for name in plan.measured])):
         for name in getattr(study, section).keys() - names:
             raise ShoalError(f"{section}: {model.name} has no '{name}': {suggestion(name, names)}")
     if objections := plan.crossed.objections(member_inputs(draws)):
@@ -113,42 +100,35 @@ def set_up_study(source: Source, known: Mapping[str, Profile] | None = None, rep
     return setup
 
 
-def tried(model: Model | Function, draws: Draws, study: Study, profiles: dict[str, Profile]) -> Model:
-    """A function is tried on its first members, each with the first design, unless it is among the `profiles`."""
-    if not isinstance(model, Function):
-        return model
+def bound(study: Study, memory: dict[str, Any], report: Report, model: Model, draws: Draws) -> Model:
+    """The model for these members. If it tries any, it does so with their first design."""
 
     def take(members: range) -> Arrays:
         inputs = next(draws.inputs(members, len(members)))
-        return {name: values[:, 0] if name in draws.designs else values for name, values in inputs.items()}
+        return {name: values[:, 0] if name in draws.candidates else values for name, values in inputs.items()}
 
-    model.profiles = profiles
-    if study.tolerance and draws.stream == Stream.MEMBERS:
-        draws = draws.afresh(Stream.PILOT, PILOT_PAIRS)
     losses = max(_FEWEST_LOSSES, study.max_failed * draws.count) if draws.stream == Stream.MEMBERS else math.inf
-    return model.probe(take, draws.count, Limits(study.timeout or math.inf, losses))
+    return model.bind(Trial(take, draws.count, study.timeout or math.inf, losses, memory, report))
 
 
 def _audit(
-    study: Study, model: Model, draws: Draws, times: tuple[float, ...], base: Path, profiles: dict[str, Profile]
+    study: Study, model: Model, draws: Draws, times: tuple[float, ...], base: Path, bind: Callable[..., Model]
 ) -> Audit | None:
-    asked, emulator = study.correct_with, isinstance(model, EMULATORS) and has_solver(model.problem)
-    if not study.corrected or not (asked or emulator):
+    asked = study.correct_with or Correction()
+    if not study.corrected or not (study.correct_with or model.reference):
         return None
-    if asked and asked.model:
-        reference = load_reference(asked.model, asked.settings, model.problem, base)
-        solver = tried(reference, draws.afresh(Stream.AUDIT, _SMALLEST_AUDIT), study, profiles)
-    elif emulator:
-        solver = solver_for(model.problem, asked.settings if asked else None)
-    else:
+    if not (name := asked.model or model.reference):
         raise ShoalError(f"correct_with: {model.name} has no solver of its own: name one, as 'model'")
+    solver = bind(
+        load_reference(name, asked.settings, model.problem, base), draws.afresh(Stream.AUDIT, _SMALLEST_AUDIT)
+    )
     check_comparable(model, solver, times)
-    residuals = model.residuals if isinstance(model, EMULATORS) else Residuals()
-    if asked and asked.validation:
+    residuals = model.known_errors or Residuals()
+    if asked.validation:
         residuals = validated_residuals(base / asked.validation.expanduser(), model, solver, times)
-    usual = _AUDIT if residuals.spread else _AUDIT_WITHOUT_FLOOR
+    usual = _AUDIT if residuals.spread else _AUDIT_OF_UNKNOWN
     members = usual if study.tolerance or not residuals.spread else min(usual, max(draws.count, _LEAST_AUDIT))
-    return Audit(varied(solver), (asked and asked.members) or members, residuals)
+    return Audit(varied(solver), asked.members or members, residuals)
 
 
 def check_comparable(model: Model, reference: Model, times: tuple[float, ...]) -> None:

@@ -10,6 +10,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from shoal.core.errors import ShoalError, suggestion
 from shoal.core.problem import as_json
+from shoal.core.progress import Report
 from shoal.emulators.stepping.architectures import load_architecture
 from shoal.emulators.stepping.training.config import (
     Cases,
@@ -19,10 +20,10 @@ from shoal.emulators.stepping.training.config import (
     TeacherLossConfig,
     TrainingConfig,
 )
-from shoal.ensemble.running.catalogue import is_import, load_problem, solver_for
+from shoal.ensemble.running.catalogue import is_import, load_problem, load_reference
 from shoal.ensemble.spec.distributions import Uncertain
 from shoal.ensemble.spec.documents import Document
-from shoal.physics.custom import CustomEquation
+from shoal.ensemble.spec.recipe import Recipe, Training
 from shoal.physics.fields import FieldProblem
 from shoal.physics.rollout import SAME_TIME
 from shoal.physics.schemes import Scheme, Space
@@ -60,13 +61,11 @@ class Covers(Document):
     members: PositiveInt = 256
 
 
-class Recipe(Document):
+class SteppingRecipe(Recipe):
     equation: str
-    problem: dict[str, Any] = Field(default_factory=dict)
     vary: dict[str, tuple[PositiveFloat, PositiveFloat]] = Field(default_factory=dict)
     inputs: _Inputs | None = None
     states: PositiveInt | None = None
-    network: dict[str, Any]
     step: PositiveFloat
     horizon: PositiveFloat
     solver: dict[str, Any] = Field(default_factory=dict)
@@ -74,19 +73,23 @@ class Recipe(Document):
     unroll: tuple[PositiveInt, PositiveInt] = (1, 4)
     steps: PositiveInt | None = None
     epochs: PositiveInt | None = None
-    batch: PositiveInt = 16
-    optimizer: Literal["adamw", "soap"] = "adamw"
-    learning_rate: PositiveFloat = 1e-3
     decay: float | None = Field(None, gt=0, le=1)
     weight_decay: float = Field(0.0, ge=0)
     precision: Literal["bfloat16", "tf32", "float32"] = "tf32"
     validate_every: PositiveInt = 100
     validation_members: PositiveInt = 64
     covers: Covers = Covers()
-    seed: int = Field(0, ge=0)
+
+    def plan(self, base: Path, report: Report) -> Training:
+        config = _configure(self, base)
+        record = self.model_dump(mode="json", exclude={"problem": True, "inputs": True, "covers": {"inputs"}})
+        record |= {"problem": as_json(self.problem), "equation_hash": config.problem.equation_hash}
+        for section, cases in ((record, config.training), (record["covers"], config.covered)):
+            section["inputs"] = [d.identity() for problem, d in cases.sources if problem == config.problem]
+        return Training(config, record, lambda launcher, out, report: launcher.train_in_group(config, out, report))
 
 
-def plan_course(recipe: Recipe, base: Path) -> TrainingConfig:
+def _configure(recipe: SteppingRecipe, base: Path) -> TrainingConfig:
     problem = cast(FieldProblem, load_problem(recipe.equation, recipe.problem, base))
     if "initial" not in problem.inputs:
         raise ShoalError(f"{problem.name} has no state to step in time: train a network of the kind scinet on it")
@@ -100,7 +103,7 @@ def plan_course(recipe: Recipe, base: Path) -> TrainingConfig:
             sources += [(variant, distribution) for distribution in built]
         return Cases(sources, recipe.vary, recipe.seed, purpose)
 
-    covers, teacher = recipe.covers, partial(solver_for, settings=recipe.solver)
+    covers, teacher = recipe.covers, partial(load_reference, f"{problem.name}/solver", recipe.solver)
     covered = cases(Purpose.RANGE, covers.inputs or recipe.inputs, covers.grids)
     covered = dataclasses.replace(covered, vary=recipe.vary | covers.vary)
     until = covers.until or recipe.horizon
@@ -129,7 +132,7 @@ def plan_course(recipe: Recipe, base: Path) -> TrainingConfig:
     )
 
 
-def _check(recipe: Recipe, problem: FieldProblem) -> None:
+def _check(recipe: SteppingRecipe, problem: FieldProblem) -> None:
     architecture = load_architecture(recipe.network)
     architecture.check(problem)
     if (recipe.steps is None) == (recipe.epochs is None) or (recipe.epochs and not recipe.states):
@@ -153,15 +156,3 @@ def _check(recipe: Recipe, problem: FieldProblem) -> None:
     steps = round(recipe.horizon / recipe.step)
     if not recipe.unroll[0] <= recipe.unroll[1] <= steps:
         raise ShoalError(f"unroll is {list(recipe.unroll)}: give a growing pair, up to the horizon's {steps} steps")
-
-
-def recipe_record(recipe: Recipe, config: TrainingConfig) -> dict[str, Any]:
-    """The recipe as JSON values, with every default filled in and files replaced by their hashes."""
-    written = recipe.model_copy(update={"problem": as_json(recipe.problem)}).model_dump(
-        mode="json", exclude={"inputs": True, "covers": {"inputs"} if recipe.covers.vary else {"inputs", "vary"}}
-    )
-    if isinstance(config.problem, CustomEquation):
-        written["equation_rates"] = config.problem.rates_digest
-    for section, cases in ((written, config.training), (written["covers"], config.covered)):
-        section["inputs"] = [d.identity() for problem, d in cases.sources if problem == config.problem]
-    return written

@@ -1,97 +1,116 @@
-"""Running a study: its pilot, members, audits, sensitivity rows and statistics, as far as its store lacks them."""
+"""A study from its start to its statistics, as far as its store lacks them."""
 
-from pathlib import Path
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any
 
+import numpy as np
 import xarray as xr
+from pydantic import BeforeValidator, create_model
 
-from shoal.core.model import Needs, Status
-from shoal.core.progress import Progress, Report, note
-from shoal.ensemble.methods import tolerance as sizing
-from shoal.ensemble.methods.audit import audit_plan, most_boundary_pairs, run_audits
-from shoal.ensemble.methods.sensitivity import sensitivity_plan
-from shoal.ensemble.methods.setup import Setup
+from shoal.core.errors import ShoalError
+from shoal.core.model import Status
+from shoal.core.progress import Report, silent
+from shoal.ensemble.methods.audit import audit_plan, most_threshold_pairs, run_audits
+from shoal.ensemble.methods.method import Method
+from shoal.ensemble.methods.sensitivity import Sensitivity
+from shoal.ensemble.methods.setup import Setup, set_up
 from shoal.ensemble.methods.statistics import compute_statistics
+from shoal.ensemble.methods.tolerance import meet_tolerance
 from shoal.ensemble.running.budget import Budget
-from shoal.ensemble.running.session import StartWorkers, check_shared, fill_group
-from shoal.ensemble.store import store as lifecycle
-from shoal.ensemble.store.group import open_store, stored_status
-from shoal.ensemble.store.lock import lock_output
-from shoal.ensemble.store.paths import locate
+from shoal.ensemble.running.plan import Plan
+from shoal.ensemble.running.session import Session
+from shoal.ensemble.spec.documents import Source, read
+from shoal.ensemble.spec.study import Study
+from shoal.ensemble.store.group import stored_status
+from shoal.ensemble.store.store import MEMBERS
+
+# The further questions that a study may ask, by their keys, in the order in which they are answered.
+METHODS: dict[str, type[Method]] = {"sensitivity": Sensitivity}
 
 
-def run_study(setup: Setup, out: str | Path, start_workers: StartWorkers, report: Report) -> xr.DataTree:
-    """All checks come before any member runs."""
-    path = locate(out)
-    with lock_output(path):
-        held = lifecycle.attributes(path)
-        if setup.study.tolerance:
-            setup = _size(setup, held and held.get("sizing"), start_workers, report)
-        _complete(setup, path, start_workers, report)
-        return open_store(path)
+def study_type() -> type[Study]:
+    """`Study`, with a key for each method. Its value is the method's options, or `true` for their defaults."""
+    return _with_methods(tuple(METHODS.items()))
 
 
-def _size(setup: Setup, stored: sizing.Sizing | None, start_workers: StartWorkers, report: Report) -> Setup:
-    if not stored or stored["request"] != sizing.request(setup):
-        plans, budget = sizing.pilot_plans(setup), Budget(setup.study.solver_budget, setup.times)
-        budget.add_rerouted(plans[0], plans[0].points.count)
-        if setup.audit:
-            budget.add("for the pilot", setup.audit.solver, sizing.PILOT_PAIRS, plans[1])
-        budget.announce(report)
-        with start_workers(sum(plan.cost * plan.points.count for plan in plans), plans[-1].model.needs) as workers:
-            stored = sizing.decide(setup, lambda plan, names: sizing.run_pilot(plan, names, workers), stored)
-    setup = sizing.sized(setup, stored)
-    pairs = f" and {stored['pairs']:,} audited pairs" if stored["pairs"] else ""
-    alone = ", which alone is cheaper here than the emulator with its audit" * stored["solver_alone"]
-    report(note(f"The tolerance needs {stored['members']:,} members of {setup.model.name}{pairs}{alone}"))
-    return setup
+@cache
+def _with_methods(methods: tuple[tuple[str, type[Method]], ...]) -> type[Study]:
+    switch = BeforeValidator(lambda given: ({} if given else None) if isinstance(given, bool) else given)
+    keys: dict[str, Any] = {key: (Annotated[method | None, switch], None) for key, method in methods}
+    return create_model("Study", __base__=Study, **keys)
 
 
-def _complete(setup: Setup, path: Path, start_workers: StartWorkers, report: Report) -> None:
-    study, audit = setup.study, setup.audit
-    members = lifecycle.inspect(path, setup)
-    plan, budget, variants = members.plan, Budget(study.solver_budget, setup.times), None
-    work = [(members, int(members.unanswered().sum()))]
-    if study.sensitivity:
-        variants = lifecycle.sibling(
-            path, "sensitivity", sensitivity_plan(plan, setup.draws, study.sensitivity.members)
+def run_study(session: Session, setup: Setup) -> xr.DataTree:
+    """All checks come before the store is changed."""
+    setup = meet_tolerance(session, setup) if setup.study.tolerance else setup
+    methods: list[Method] = [method for key in METHODS if (method := getattr(setup.study, key, None))]
+    plans = {MEMBERS: setup.plan} | {name: plan for method in methods for name, plan in method.plans(setup).items()}
+    plans |= {"audit": audit_plan(setup, setup.audit)} if setup.audit else {}
+    _check_continues(session, setup, plans)
+    left = {name: session.find(name, plan).unanswered() for name, plan in plans.items()}
+    retried = setup.audit and Status.FAILED in stored_status(session.store.path, "boundary")
+    unknown = retried or any(method.adaptive for method in methods)
+    if unknown or any(left.values()) or not session.store.is_finished(setup.description()):
+        budget = _budget(setup, plans, left)
+        session.expect(plans, budget.seconds)
+        budget.announce(session.report)
+        _begin(session, setup)
+        session.evaluate(MEMBERS, setup.plan, report=budget.watching(setup.plan, session.report))
+        statistics = compute_statistics(
+            session, setup, run_audits(session, setup, setup.audit) if setup.audit else None
         )
-        work.append((variants, lifecycle.pending_siblings(variants)))
-    for store, pending in work:
-        budget.add_rerouted(store.plan, pending)
-        if setup.sizing and setup.sizing["solver_alone"]:
-            budget.add("in place of the emulator", plan.model, pending, store.plan)
-    seconds, cpus = sum(store.plan.cost * pending for store, pending in work), plan.model.needs.cpus
-    pairs = audit and lifecycle.sibling(path, "audit", audit_plan(setup, audit))
-    if audit and pairs:
-        if pairs.outdated:
-            lifecycle.check_no_fallbacks(members)
-        work.append((pairs, lifecycle.pending_siblings(pairs)))
-        budget.add("for the audit", audit.solver, work[-1][1], plan)
-        budget.add("near thresholds", audit.solver, most_boundary_pairs(plan, audit), plan)
-        cpus = max(cpus, audit.solver.needs.cpus)
-    unanswered = any(pending for _, pending in work) or (audit and Status.FAILED in stored_status(path, "boundary"))
-    if lifecycle.is_complete(path, setup) and not unanswered:
-        return
-    lifecycle.check_space(work)
-    for cause in sorted({profile.sharing for profile in setup.profiles.values()} - {""}):
-        report(note(f"Your function {cause}, so its calls take turns. In a tempfile folder they run side by side"))
-    budget.announce(report)
+        for method in methods:
+            statistics = _with_results(statistics, method.run(session, setup, statistics))
+        session.store.finish(statistics)
+    return session.store.open()
 
-    with start_workers(seconds + budget.seconds, Needs(plan.model.needs.gpu, cpus)) as workers:
-        check_shared(path, workers)
-        lifecycle.begin(members, setup)
-        fill_group(members, workers, budget.watching(plan, report), study.max_failed)
-        findings = run_audits(members, pairs, setup, audit, workers, report) if audit and pairs else None
-        if variants:
-            lifecycle.begin_sibling(variants)
-            # A row fails with any of its variants.
-            fill_group(
-                variants,
-                workers,
-                report,
-                max(study.max_failed, min(study.max_failed * variants.plan.points.axes[0].length, 0.5)),
-            )
-        if findings:
-            figures = {"error": max(map(findings.relative_error, findings.tables))}
-            report(Progress("audited", 1, 1, figures, model=setup.model.name))
-        lifecycle.finish(path, compute_statistics(members, setup, workers, report, findings, variants))
+
+def load_study(source: Source, memory: dict[str, Any] | None = None, report: Report = silent) -> Setup:
+    return set_up(*read(study_type(), source), memory or {}, report)
+
+
+def _check_continues(session: Session, setup: Setup, plans: Mapping[str, Plan]) -> None:
+    """Members of the same identity may still not do for what is asked of them now."""
+    path, group = session.store.path, session.find(MEMBERS, setup.plan).group
+    for name, counted in group.counted.items():
+        for threshold in sorted(set(setup.plan.thresholds(name)) - set(counted)):
+            raise ShoalError(f"{path} kept no fields, so it cannot count {name} > {threshold:g}: choose another --out")
+    finished = np.flatnonzero((status := stored_status(path, MEMBERS)) != Status.PENDING)
+    if len(finished) and (least := finished[-1] + 1) > group.count:
+        raise ShoalError(f"{path} already holds more members: ask for {least} or more, or choose another --out")
+    if not setup.model.reference and Status.REROUTED_TO_SOLVER in status:
+        before = session.store.attributes()["study"]["correct_with"]["hash"]
+        if (
+            not setup.audit
+            or setup.audit.solver.fingerprint != before
+            or session.find("audit", plans["audit"]).outdated
+        ):
+            raise ShoalError(f"{path} has members that fell back on another 'correct_with': choose another --out")
+
+
+def _budget(setup: Setup, plans: Mapping[str, Plan], left: Mapping[str, int]) -> Budget:
+    budget, each = Budget(setup.study.solver_budget, setup.times), setup.plan.runs_each
+    for name in (name for name in plans if name != "audit"):
+        budget.add_rerouted(plans[name], left[name])
+        if setup.sizing and setup.sizing["solver_alone"]:
+            budget.add("in place of the emulator", setup.model, left[name] * plans[name].runs_each)
+    if setup.audit:
+        budget.add("for the audit", setup.audit.solver, left["audit"] * each)
+        budget.add("near thresholds", setup.audit.solver, most_threshold_pairs(setup.plan, setup.audit) * each)
+    return budget
+
+
+def _begin(session: Session, setup: Setup) -> None:
+    """Workers that cannot start or cannot see the store are found out first."""
+    group, _ = session.find(MEMBERS, setup.plan).group, session.workers
+    facts = {"study": setup.description(), "model_hash": setup.model.fingerprint, "sizing": setup.sizing}
+    session.store.begin(
+        facts | {"functions": setup.memory, "shard_size": group.shard, "counted_thresholds": group.counted}
+    )
+
+
+def _with_results(statistics: xr.Dataset, results: xr.Dataset) -> xr.Dataset:
+    numbers = [f"{name}: {value.item():.6g}" for name, value in results.items() if not value.ndim]
+    remarks = [*statistics.attrs.get("remarks", ()), *numbers, *results.attrs.get("remarks", ())]
+    return statistics.assign(results).assign_attrs(results.attrs | ({"remarks": remarks} if remarks else {}))

@@ -6,9 +6,9 @@ from typing import Any, Literal
 from pydantic import Field
 
 from shoal.core.settings import check
+from shoal.ensemble.methods.study import study_type
 from shoal.ensemble.methods.training import recipe_kind
 from shoal.ensemble.spec.documents import Document
-from shoal.ensemble.spec.study import Study
 
 
 class Against(Document):
@@ -30,5 +30,5 @@ def check_document(document: Mapping[str, Any]) -> Literal["study", "recipe", "v
     if "network" in document:
         check(recipe_kind(document), document, "recipe")
         return "recipe"
-    check(Study, split_validation(document)[1] if "against" in document else document, "study")
+    check(study_type(), split_validation(document)[1] if "against" in document else document, "study")
     return "validation" if "against" in document else "study"

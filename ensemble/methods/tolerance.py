@@ -1,26 +1,36 @@
-"""Meeting a study's `tolerance`: a pilot decides how many runs of the emulator and of the solver to make."""
+"""`tolerance`: a pilot decides how many runs of the emulator and of the solver to make.
+
+With σ² the variance of an output and τ² that of the emulator's error, a mean from n members and m pairs has the
+variance σ²/n + τ²/m. For costs c and C of a member and a pair, the cheapest n and m that make it v are
+
+    m = (τ² + τσ √(c/C)) / v,   n = σ² / (v − τ²/m),
+
+as in Giles (Multilevel Monte Carlo methods, Acta Numerica 24, 2015). The worst cell of any output decides.
+"""
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
+import xarray as xr
 from scipy.special import chdtri
 
 from shoal.core.errors import ShoalError
-from shoal.core.model import Device, Status
-from shoal.core.problem import Arrays
-from shoal.ensemble.estimators.correction import compare, error_variance
-from shoal.ensemble.estimators.statistics import student
-from shoal.ensemble.methods.audit import audit_plan, known_error
+from shoal.core.model import has_answer
+from shoal.core.progress import note
+from shoal.ensemble.estimators.correction import compare
+from shoal.ensemble.estimators.intervals import student
+from shoal.ensemble.methods.audit import errors_of
 from shoal.ensemble.methods.setup import PILOT_PAIRS, Setup
+from shoal.ensemble.running.budget import Budget
 from shoal.ensemble.running.plan import Plan
-from shoal.ensemble.running.prediction import batch_size
-from shoal.ensemble.running.workers import Workers, gather
+from shoal.ensemble.running.session import Session
+from shoal.ensemble.running.wrappers import Paired
 from shoal.ensemble.sampling.draws import Stream
 from shoal.ensemble.spec.population import check_hypercube
 from shoal.ensemble.spec.study import MOST_MEMBERS
+from shoal.ensemble.store.store import MEMBERS
 
 _FEWEST = 64
 _LARGEST_PILOT, _PILOT_BYTES, _PILOT_SECONDS = 4096, 5e7, 2.0
@@ -29,58 +39,61 @@ _ASSURANCE = 0.95
 # Errors have long tails, so the variance that the audit will find is less sure than that.
 _AUDIT_MARGIN = 2.0
 
-Sizing = dict[str, Any]
+
+def meet_tolerance(session: Session, setup: Setup) -> Setup:
+    """The study with its numbers of members and pairs. The pilot's own members enter no statistic."""
+    if held := session.store.attributes().get("sizing"):
+        session.find(MEMBERS, _sized(setup, held).plan)  # another study's store is refused before the pilot is run
+    elif "study" in session.store.attributes():
+        session.find(MEMBERS, setup.plan)
+    plans, budget = _pilots(setup), Budget(setup.study.solver_budget, setup.times)
+    budget.add_rerouted(plans["pilot"], session.find("pilot", plans["pilot"]).unanswered())
+    if setup.audit:
+        pairs = session.find("pilot_audit", plans["pilot_audit"]).unanswered()
+        budget.add("for the pilot", setup.audit.solver, pairs * setup.plan.runs_each)
+    budget.announce(session.report)
+    session.expect(plans)
+    runs = [session.evaluate(name, plan, max(session.max_failed, 0.5)) for name, plan in plans.items()]
+    setup = _sized(setup, sizing := _decide(setup, plans, runs, held))
+    text = f"The tolerance needs {sizing['members']:,} members of {setup.model.name}"
+    if sizing["solver_alone"]:
+        text += ", which alone is cheaper here than the emulator with its audit"
+    session.report(note(f"{text} and {sizing['pairs']:,} audited pairs" if sizing["pairs"] else text))
+    return setup
 
 
-def pilot_plans(setup: Setup) -> list[Plan]:
-    """The model alone, and then its pairs with the solver. Their members enter no statistic."""
+def _pilots(setup: Setup) -> dict[str, Plan]:
     plan = setup.plan
     count = max(PILOT_PAIRS, int(min(_LARGEST_PILOT, _PILOT_BYTES / plan.bytes, _PILOT_SECONDS / plan.cost)))
-    alone = replace(plan, points=setup.draws.afresh(Stream.PILOT, count))
-    audit = setup.audit and replace(setup.audit, members=PILOT_PAIRS)
-    return [alone, audit_plan(setup, audit, Stream.PILOT)] if audit else [alone]
+    fields = any(plan.outputs[key.removesuffix("_mean")].is_field for key in setup.study.tolerance)
+    keep: Literal["outputs", "quantities"] = "outputs" if fields else "quantities"
+    plans = {"pilot": Plan(setup.model, setup.draws.afresh(Stream.PILOT, count), setup.times, keep)}
+    if setup.audit:
+        paired = Paired(setup.model, setup.audit.solver, fields)
+        plans["pilot_audit"] = Plan(paired, setup.draws.afresh(Stream.PILOT, PILOT_PAIRS), setup.times, keep)
+    return plans
 
 
-def run_pilot(plan: Plan, names: Sequence[str], workers: Workers) -> Arrays:
-    """These outputs as (member, cell), without the members that fail."""
-    batch = batch_size(plan.cost, plan.bytes, plan.model.needs, "cpu")
-    return gather(workers, partial(_answer, plan, names), plan.points.count, batch, plan.model.needs.cpus)
-
-
-def _answer(plan: Plan, names: Sequence[str], members: range, device: Device) -> Arrays:
-    outputs = plan.evaluate(next(plan.points.inputs(members, len(members))), device)
-    return {name: outputs[name].reshape(len(members), -1)[outputs["status"] != Status.FAILED] for name in names}
-
-
-def request(setup: Setup) -> dict[str, Any]:
-    """What a stored plan must have been made for, beside the store's identity, to be used again."""
-    described = setup.description()
-    return {key: described[key] for key in ("tolerance", "confidence", "correct_with")}
-
-
-def decide(setup: Setup, run: Callable[[Plan, Sequence[str]], Arrays], held: Sizing | None) -> Sizing:
-    """The cheapest numbers of runs for which σ² / members + σ_error² / pairs is small enough in every cell.
-
-    A store that already `held` a plan keeps its choice of model and its members.
-    """
-    study, audit, plan, plans = setup.study, setup.audit, setup.plan, pilot_plans(setup)
+def _decide(
+    setup: Setup, plans: dict[str, Plan], runs: list[xr.Dataset], held: dict[str, Any] | None
+) -> dict[str, Any]:
+    """A store that already `held` a decision keeps its choice of model and its members."""
+    study, audit, cost = setup.study, setup.audit, setup.plan.cost
     wide = student(study.replicates if study.design != "random" else _FEWEST, study.confidence)
     allowed = {key.removesuffix("_mean"): (half / wide) ** 2 for key, half in study.tolerance.items()}
-    alone = run(plans[0], list(allowed))
-    spread = max(_assured(len(v)) * v.var(0, float, ddof=1).max() / allowed[name] for name, v in alone.items())
-    sizing: Sizing = {"request": request(setup), "solver_alone": False, "members": spread, "pairs": 0}
+    spread = max(_variance(_answered(runs[0], name)) / limit for name, limit in allowed.items())
+    sizing: dict[str, Any] = {"solver_alone": False, "members": spread, "pairs": 0}
     if audit:
-        paired, doubt, direct = run(plans[1], [*allowed, *(f"{name}_error" for name in allowed)]), 0.0, 0.0
+        doubt, direct, pair_cost = 0.0, 0.0, plans["pilot_audit"].cost
         for name, limit in allowed.items():
-            answers, errors = paired[name], paired[f"{name}_error"]
-            factor = _assured(len(errors)) / limit
-            variance = error_variance(compare(answers, errors, ()), len(errors), known_error(plan, audit, name)[0])
-            doubt = max(doubt, _AUDIT_MARGIN * factor * variance.max())
-            direct = max(direct, factor * (answers - errors).var(0, ddof=1).max())
-        pairs = max(audit.members, doubt + math.sqrt(doubt * spread * plan.cost / plans[1].cost))
+            answers, errors = _answered(runs[1], name), _answered(runs[1], f"{name}_error")
+            variance = errors_of(setup.plan, audit, name, len(errors), compare(answers, errors, ())).error_variance
+            doubt = max(doubt, _AUDIT_MARGIN * _assured(len(errors)) * variance.max() / limit)
+            direct = max(direct, _variance(answers - errors) / limit)
+        pairs = max(audit.members, doubt + math.sqrt(doubt * spread * cost / pair_cost))
         members = spread / max(1 - doubt / pairs, 1e-9)
         sizing |= {"members": members, "pairs": math.ceil(pairs)}
-        cheaper = max(direct, _FEWEST) * (plans[1].cost - plan.cost) < members * plan.cost + pairs * plans[1].cost
+        cheaper = max(direct, _FEWEST) * (pair_cost - cost) < members * cost + pairs * pair_cost
         if held["solver_alone"] if held else cheaper:
             sizing |= {"solver_alone": True, "members": direct, "pairs": 0}
     if not sizing["members"] <= MOST_MEMBERS:
@@ -89,13 +102,19 @@ def decide(setup: Setup, run: Callable[[Plan, Sequence[str]], Arrays], held: Siz
     return sizing | {"members": max(members, held["members"] if held else 0)}
 
 
+def _answered(runs: xr.Dataset, name: str) -> np.ndarray:
+    return runs[name].values.reshape(runs.sizes["member"], -1)[has_answer(runs["status"])]
+
+
+def _variance(values: np.ndarray) -> float:
+    return float(_assured(len(values)) * values.var(0, float, ddof=1).max())
+
+
 def _assured(count: int) -> float:
-    if count < PILOT_PAIRS // 2:
-        raise ShoalError("most of the pilot's members failed: narrow the inputs")
     return float((count - 1) / chdtri(count - 1, _ASSURANCE))
 
 
-def sized(setup: Setup, sizing: Sizing) -> Setup:
+def _sized(setup: Setup, sizing: dict[str, Any]) -> Setup:
     draws, model, audit = replace(setup.draws, count=sizing["members"]), setup.model, setup.audit
     check_hypercube(draws)
     if audit and sizing["solver_alone"]:

@@ -1,34 +1,31 @@
 """Running a model and a reference on the same members, and measuring the difference."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from shoal.core.errors import OutOfRange, ShoalError
-from shoal.core.model import Device, Model, Needs, Wrapper, count_of, rows_of
+from shoal.core.model import Device, Model, Wrapper, count_of, rows_of
 from shoal.core.problem import Arrays, Variable
 from shoal.core.progress import Progress, Report
 from shoal.ensemble.io.inputs import check_times
 from shoal.ensemble.methods.comparison import compare_groups
 from shoal.ensemble.methods.known_errors import slug
-from shoal.ensemble.methods.setup import Setup, check_comparable, tried
-from shoal.ensemble.methods.statistics import compute_statistics
+from shoal.ensemble.methods.setup import Setup, bound, check_comparable
+from shoal.ensemble.methods.study import METHODS, run_study, study_type
 from shoal.ensemble.running.catalogue import Named, load_model, load_reference
-from shoal.ensemble.running.session import StartWorkers, check_shared, fill_group
+from shoal.ensemble.running.plan import Plan
+from shoal.ensemble.running.session import Session
 from shoal.ensemble.running.wrappers import varied
 from shoal.ensemble.spec.documents import Source, read
 from shoal.ensemble.spec.population import build_draws
-from shoal.ensemble.spec.study import Study
-from shoal.ensemble.store import store as lifecycle
-from shoal.ensemble.store.group import open_store, stored_status
-from shoal.ensemble.store.lock import lock_output
-from shoal.ensemble.store.paths import locate
-from shoal.reference.function.model import Profile
+from shoal.ensemble.store.group import stored_status
+from shoal.ensemble.store.store import MEMBERS
 
 # A model is run once before it is timed, unless a member takes longer than this.
 _WARM_UP_SECONDS = 0.5
@@ -72,76 +69,50 @@ class Validation:
     beyond: str
 
 
-def prepare_validation(
+def load_validation(
     name: Named,
     against: Named,
     source: Source | None,
     members: int | None,
-    ranks: int | None,
     settings: Mapping[str, Any],
-    known: Mapping[str, Profile],
+    memory: dict[str, Any],
+    report: Report,
 ) -> Validation:
-    """Of a study, the problem, inputs, design, seed and times are used. `settings` are the reference's own."""
-    unused: dict[str, Any] = {
-        "tolerance": {},
-        "sensitivity": None,
-        "correct_with": "none",
-        "exceedance": {},
-        "keep": "fields",
-    }
-    study, base = read(
-        Study, source or {}, {"model": name, **unused} | ({"members": members} if members is not None else {})
-    )
-    if study.designs:
+    """Of a study, the problem, inputs, design, seed, times and timeout are used. `settings` are the reference's own."""
+    unused: dict[str, Any] = {"tolerance": {}, "correct_with": "none", "exceedance": {}, "keep": "fields"}
+    given = {"model": name, **unused, **dict.fromkeys(METHODS)} | ({} if members is None else {"members": members})
+    study, base = read(study_type(), source or {}, given)
+    if study.designs is not None:
         raise ShoalError("a validation cannot have designs: give the table under inputs")
     loaded = load_model(name, study.problem)
-    profiles = dict(known)
-    draws, _ = build_draws(study, loaded, base)
-    model = tried(loaded, draws, study, profiles)
-    settings = dict(settings) | ({} if ranks is None else {"ranks": ranks})
-    reference = tried(load_reference(against, settings, model.problem, Path()), draws, study, profiles)
+    draws, _ = build_draws(study, loaded.problem, base, report)
+    model = bound(study, memory, report, loaded, draws)
+    reference = bound(study, memory, report, load_reference(against, settings, model.problem), draws)
     times, beyond = check_times(model.problem, study.times), ""
     check_comparable(model, reference, times)
     try:
         model.check(times)
     except OutOfRange as error:
         beyond = str(error).split(": ")[0]
-    return Validation(
-        model,
-        Setup(study, reference, Measured(varied(reference)), draws, times, None, {}, profiles=profiles),
-        beyond,
-    )
+    return Validation(model, Setup(study, Measured(varied(reference)), draws, times, None, {}, memory), beyond)
 
 
-def run_validation(validation: Validation, out: str | Path, start_workers: StartWorkers, report: Report) -> xr.DataTree:
+def run_validation(session: Session, validation: Validation) -> xr.DataTree:
     """The store holds the reference's members, and each model's prediction and comparison. Gives the last."""
-    path, reference, name = locate(out), validation.reference, slug(validation.model)
-    with lock_output(path):
-        own = replace(reference.plan, model=Measured(varied(validation.model)), keep="outputs")
-        if lifecycle.attributes(path) and reference.draws.design != "lhs":
-            count = max(reference.draws.count, len(stored_status(path, "members")))
-            reference = replace(reference, draws=replace(reference.draws, count=count))
-        truth, predicted = lifecycle.inspect(path, reference), lifecycle.sibling(path, f"prediction_{name}", own)
-        work = [(truth, int(truth.unanswered().sum())), (predicted, lifecycle.pending_siblings(predicted))]
-        lifecycle.check_space(work)
-        needs = [store.plan.model.needs for store, _ in work]
-        together = Needs(any(need.gpu for need in needs), max(need.cpus for need in needs))
-        with start_workers(sum(store.plan.cost * pending for store, pending in work), together) as workers:
-            check_shared(path, workers)
-            if work[0][1] or not lifecycle.is_complete(path, reference):
-                lifecycle.begin(truth, reference)
-                fill_group(truth, workers, report, max_failed=1)
-                lifecycle.finish(path, compute_statistics(truth, reference, workers, report))
-            lifecycle.begin_sibling(predicted)
-            fill_group(predicted, workers, report, max_failed=np.inf)
-            results = compare_groups(predicted, truth, workers)
-        report(
-            Progress("validated", 1, 1, {"error": results["relative_error_mean"].item()}, model=validation.model.name)
-        )
-        results.attrs |= {"model": validation.model.name, "against": reference.model.name, "beyond": validation.beyond}
-        lifecycle.write_group(path, f"validation_{name}", results.assign_attrs(prediction=predicted.group))
-        lifecycle.sweep(path)
-        return open_store(path).children[f"validation_{name}"]
+    model, reference, name = validation.model, validation.reference, slug(validation.model)
+    own = Plan(Measured(varied(model)), reference.draws, reference.times, "outputs")
+    if reference.draws.sampling != "lhs":
+        count = max(reference.draws.count, len(stored_status(session.store.path, MEMBERS)))
+        reference = replace(reference, draws=replace(reference.draws, count=count))
+    session.find(MEMBERS, reference.plan)  # another study's store is refused first
+    session.expect({(group := f"prediction_{name}"): own})
+    run_study(session, reference)
+    session.evaluate(group, own, max_failed=math.inf)
+    results = compare_groups(session.find(group, own), session.find(MEMBERS, reference.plan), session.workers)
+    session.report(Progress("validated", 1, 1, {"error": results["relative_error_mean"].item()}, model=model.name))
+    facts = {"model": model.name, "against": reference.model.name, "beyond": validation.beyond, "prediction": group}
+    session.store.write(f"validation_{name}", results.assign_attrs(facts))
+    return session.store.open().children[f"validation_{name}"]
 
 
 def check_error(results: xr.DataTree, most: float | None) -> None:

@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 from shoal.emulators.folder import CARD, CHECKPOINT
-from shoal.ensemble.report.summary import open_study
 from shoal.ensemble.store.paths import locate
+from shoal.ensemble.store.store import open_study
 
 # In a job's log, the archive stands between two of these.
 MARK = "<shoal results>"

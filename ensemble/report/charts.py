@@ -7,7 +7,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 
-from shoal.ensemble.estimators.statistics import student
+from shoal.ensemble.estimators.intervals import student
 from shoal.ensemble.report.pictures import last_values, literal, panels
 from shoal.ensemble.report.summary import design_name
 

@@ -14,10 +14,11 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from shoal.core.errors import ShoalError
-from shoal.core.free_problem import given_name
-from shoal.emulators.folder import write_atomically
+from shoal.core.files import write_atomically
+from shoal.core.names import given_name
 from shoal.ensemble.report import charts, summary
 from shoal.ensemble.report.pictures import draw_histograms, draw_maps, single_quantities
+from shoal.ensemble.running.catalogue import problem_with
 from shoal.ensemble.store.lock import lock_output
 
 _MOST_TIMES, _MOST_DESIGNS, _MOST_PANELS, _MAP_ROWS = 10, 25, 3, 3
@@ -87,7 +88,7 @@ def _sections(tree: xr.DataTree) -> Iterator[Section]:
         text = "An input alone causes its first-order share of the variance; the total adds its interactions."
         figures = [charts.draw_indices(statistics, singles)] if singles else []
         for name in fields:
-            total = statistics[f"{name}_sobol_total"].isel(time=[-1])[:4]
+            total = statistics[f"{name}_sobol_total"].isel(time=[-1], missing_dims="ignore")[:4]
             figures.append(
                 draw_maps({f"{name}: total of {index['input'].item()}": index for index in total}, limits=(0, 1))
             )
@@ -96,17 +97,17 @@ def _sections(tree: xr.DataTree) -> Iterator[Section]:
         figures = [charts.draw_errors(tree, singles)] if singles else []
         if fields:
             figures.append(
-                draw_maps({f"RMS error in {n}": statistics[f"{n}_error_rms"].isel(time=[-1]) for n in fields})
+                draw_maps(
+                    {
+                        f"RMS error in {n}": statistics[f"{n}_error_rms"].isel(time=[-1], missing_dims="ignore")
+                        for n in fields
+                    }
+                )
             )
         text = f"Against {study['correct_with']['model']}, whose own error no interval covers.{which}"
         yield Section("SteppingEmulator error", [text], [_errors(statistics)], figures)
-    if "levee_x" in study["problem"]:
-        with (files("shoal.ensemble") / "data" / "levee_sensitivities.csv").open("rb") as known:
-            text = (
-                "d_star is a level above the sea bottom in an idealised basin, not a design value. These changes to "
-                "the standard case move it by the amounts shown, in millimetres. No interval above includes them."
-            )
-            yield Section("What else moves d_star", [text], [pd.read_csv(known, dtype=str)])
+    for title, text, table in problem.appendix() if (problem := problem_with(study["problem"])) else ():
+        yield Section(title, [text], [pd.read_csv(table, dtype=str)])
     facts = {"model": tree.attrs["model_hash"], "store format": tree.attrs["shoal_format"], **tree.attrs["versions"]}
     yield Section("Provenance", tables=[pd.DataFrame({"item": list(facts), "version": list(map(str, facts.values()))})])
 

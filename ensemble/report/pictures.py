@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from shoal.core.errors import ShoalError
-from shoal.core.free_problem import given_name, stored_name
+from shoal.core.names import given_name, stored_name
 from shoal.ensemble.report.summary import output_names, some_times
 
 _MOST_ROWS = 4
@@ -41,8 +41,9 @@ def draw_map(axes: Axes, values: xr.DataArray, title: str, limits: Sequence[floa
     finite = values.values[np.isfinite(values.values)]
     low, high = limits or ((finite.min(), finite.max()) if finite.size else (0, 1))
     colours, low, high = ("RdBu_r", -max(-low, high), max(-low, high)) if low < 0 else ("magma", low, high)
-    image = axes.pcolormesh(values["x"], values["y"], values.transpose("y", "x"), cmap=colours, vmin=low, vmax=high)
-    axes.set(title=literal(f"{title}, t = {values['time'].item():g}"), xlabel="x", ylabel="y", aspect=1)
+    (across, up), when = values.dims, f", t = {values['time'].item():g}" if "time" in values.coords else ""
+    image = axes.pcolormesh(values[across], values[up], values.T, cmap=colours, vmin=low, vmax=high)
+    axes.set(title=literal(title + when), xlabel=literal(across), ylabel=literal(up), aspect=1)
     axes.title.set_fontsize(10)
     axes.label_outer()
     axes.figure.colorbar(image, ax=axes, shrink=0.85)
@@ -106,20 +107,24 @@ def draw_validation(results: xr.DataTree) -> Figure:
     facts, member = results.attrs, int(results["relative_error_worst_member"])
     theirs, ours = (results.root[group].to_dataset() for group in ("members", facts["prediction"]))
     name = stored_name(facts["shown"])
-    if "x" in ours[name].dims:
+    if name not in output_names(results.root["statistics"].to_dataset(), fields=False):
         shown = some_times(ours, 3)
         figure, grid = panels(len(shown), 4)
         for row, index in zip(grid, shown, strict=True):
-            true, predicted = (side[name].isel(member=member, time=index) for side in (theirs, ours))
+            true, predicted = (
+                side[name].isel(member=member, time=index, missing_dims="ignore") for side in (theirs, ours)
+            )
             limits = (true.min().item(), true.max().item())
             draw_map(row[0], true, f"reference {name}", limits)
             draw_map(row[1], predicted, f"predicted {name}", limits)
             draw_map(row[2], predicted - true, "error")
             row[3].remove()
         curve = figure.add_subplot(grid[0, 3].get_gridspec()[:, 3])
-        curve.plot(results["time"], np.asarray(results["relative_error"])[:100].T, color="0.8", linewidth=0.7)
-        curve.plot(results["time"], results["relative_error"].mean("member"), "o-", label="mean relative error")
-        curve.plot(results["time"], results["rmse"], "s-", label="RMSE")
+        times = results.coords.get("time", [0])
+        each = np.asarray(results["relative_error"]).reshape(-1, len(times))
+        curve.plot(times, each[:100].T, color="0.8", linewidth=0.7)
+        curve.plot(times, np.nanmean(each, axis=0), "o-", label="mean relative error")
+        curve.plot(times, np.ravel(results["rmse"]), "s-", label="RMSE")
         curve.set(xlabel="t", ylim=(0, None))
         curve.legend()
         subject = f": member {member}, the worst"

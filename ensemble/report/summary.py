@@ -1,46 +1,37 @@
 """A finished study in a table and a few sentences, for the terminal, the report and spreadsheets."""
 
 import math
-from pathlib import Path
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from shoal.core.errors import ShoalError, suggestion
-from shoal.core.free_problem import given_name, stored_name
+from shoal.core.names import given_name, stored_name
+from shoal.core.progress import percent
 from shoal.ensemble.estimators.correction import BOUND_FACTOR
-from shoal.ensemble.store.group import open_store
-from shoal.ensemble.store.paths import locate
-from shoal.ensemble.store.store import attributes
+from shoal.ensemble.running.catalogue import problem_with
 
 # Quantities with more cells than this, apart from designs and times, are series: they are drawn, not listed.
 _MOST_CELLS = 8
 _ENDS = ("", "_low", "_high")
 
 
-def open_study(store: str | Path | xr.DataTree, *, finished: bool = True) -> xr.DataTree:
-    if isinstance(store, xr.DataTree):
-        return store
-    path = locate(store)
-    held = attributes(path) if (path / "zarr.json").is_file() else None
-    if held is None:
-        raise ShoalError(f"{store} is not a study's store: give the --out of `shoal run`")
-    if finished and not held["complete"]:
-        raise ShoalError(f"{store} is not finished: run its study again, which resumes it")
-    return open_store(path)
-
-
 def some_times(statistics: xr.Dataset, most: int) -> np.ndarray:
     """The indices of up to `most` times, evenly spread from the first to the last."""
-    return np.unique(np.linspace(0, statistics.sizes["time"] - 1, most).round().astype(int))
+    return np.unique(np.linspace(0, statistics.sizes.get("time", 1) - 1, most).round().astype(int))
 
 
 def output_names(statistics: xr.Dataset, fields: bool) -> list[str]:
-    found = sorted(
-        str(name)[:-4] for name, v in statistics.items() if str(name).endswith("_std") and ("x" in v.dims) == fields
-    )
-    return found if fields else list(statistics.attrs.get("quantities", found))
+    found = sorted(str(name).removesuffix("_std") for name in statistics if str(name).endswith("_std"))
+    # The first release did not list its quantities. Its fields had three dimensions, and its quantities one.
+    quantities = statistics.attrs.get("quantities", [name for name in found if statistics[f"{name}_std"].ndim == 1])
+    return [name for name in found if name not in quantities] if fields else list(quantities)
+
+
+def grid_dims(statistics: xr.Dataset) -> set[Hashable]:
+    return {dim for name in output_names(statistics, fields=True) for dim in statistics[f"{name}_std"].dims[-2:]}
 
 
 def answers(tree: xr.DataTree) -> pd.DataFrame:
@@ -49,15 +40,21 @@ def answers(tree: xr.DataTree) -> pd.DataFrame:
     for name in output_names(statistics, fields=False):
         cells = {dim: size for dim, size in statistics[f"{name}_mean"].sizes.items() if dim not in ("design", "time")}
         for cell in np.ndindex(*cells.values()) if math.prod(cells.values()) <= _MOST_CELLS else ():
-            columns = _columns(statistics, name).isel(dict(zip(cells, cell, strict=True)), drop=True)
+            columns = _columns(statistics, name, _further(tree)).isel(dict(zip(cells, cell, strict=True)), drop=True)
             frame = columns.expand_dims(quantity=[f"{given_name(name)}{list(cell) if cell else ''}"]).to_dataframe()
             frames.append(frame.reset_index())
     return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
 
 
-def _columns(statistics: xr.Dataset, name: str) -> xr.Dataset:
+def _further(tree: xr.DataTree) -> list[str]:
+    """The statistics beyond the usual ones."""
+    return list(tree.attrs["study"].get("statistics") or ())
+
+
+def _columns(statistics: xr.Dataset, name: str, further: list[str]) -> xr.Dataset:
     """A quantity's statistics, with each quantile as `q0.95` and each exceedance as `p>0.54`."""
-    columns = {key: statistics.get(f"{name}_{key}") for key in ("mean", "mean_low", "mean_high", "mean_raw", "std")}
+    keys = ["mean", "mean_low", "mean_high", "mean_raw", "std", *(key + end for key in further for end in _ENDS)]
+    columns = {key: statistics.get(f"{name}_{key}") for key in keys}
     for prefix, kind in (("q", "quantile"), ("p>", "exceedance")):
         for end in _ENDS:
             for values in statistics.get(f"{name}_{kind}{end}", ()):
@@ -97,7 +94,7 @@ def ranking(tree: xr.DataTree, by: str | None = None, descending: bool = False) 
 def readable(tree: xr.DataTree, most_times: int, most_designs: int) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Tables of text, of the statistics and of the exceedances, at a few times and for the designs of lowest mean."""
     table, statistics = answers(tree), tree["statistics"].to_dataset()
-    levels = [f"q{level:.10g}" for level in sorted(set(tree.attrs["study"]["quantiles"]))]
+    levels = [f"q{level:.10g}" for level in sorted(set(tree.attrs["study"]["quantiles"]))] + _further(tree)
     if "time" in table:
         table = table[
             table["time"].isna() | table["time"].isin(statistics["time"].values[some_times(statistics, most_times)])
@@ -120,7 +117,12 @@ def readable(tree: xr.DataTree, most_times: int, most_designs: int) -> tuple[pd.
         digits = int(np.clip(np.log10(abs(row["mean"]) / half) + 3, 5, 12)) if row["mean"] and half > 0 else 5
         figures = {"mean": f"{row['mean']:.{digits}g}", "±": f"{half:.2g}", "std": f"{row['std']:.2g}"}
         shown.append(
-            {"quantity": row["quantity"], **place, **figures, **{level: f"{row[level]:.5g}" for level in levels}}
+            {
+                "quantity": row["quantity"],
+                **place,
+                **figures,
+                **{level: f"{row.get(level, math.nan):.5g}" for level in levels},
+            }
         )
         for key in (key for key in map(str, row) if key.startswith("p>") and "_" not in key and pd.notna(row[key])):
             bounds = f"{row[f'{key}_low']:.3g} to {row[f'{key}_high']:.3g}"
@@ -155,11 +157,6 @@ def sobol_table(statistics: xr.Dataset) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def percent(share: float) -> str:
-    """To two digits, but never rounded up to the whole."""
-    return "over 99%" if 0.995 <= share < 1 else f"{float(f'{100 * share:.2g}'):,g}%"
-
-
 def remarks(tree: xr.DataTree) -> list[str]:
     """What the intervals cover, how wrong the emulator was, and what happened to members."""
     statistics, study, sizing = tree["statistics"].to_dataset(), tree.attrs["study"], tree.attrs.get("sizing")
@@ -190,10 +187,10 @@ def remarks(tree: xr.DataTree) -> list[str]:
     if facts["members_failed"]:
         lines.append(f"{facts['members_failed']:,} more members failed, and are left out. A rerun tries them again.")
         lines += [f"  {count:,} × {reason}" for reason, count in facts.get("failure_reasons", {}).items()]
-    if facts.get("peaks_at_end"):
-        lines.append(f"In {percent(facts['peaks_at_end'])} of members the level is still rising at the end time.")
+    if problem := problem_with(study["problem"]):
+        lines += problem.remarks(tree["members"])
     if "sobol_of" in facts:
         lines.append(
             f"Sobol indices are those of {facts['sobol_of']}, uncorrected, from {facts['sobol_rows']:,} further rows."
         )
-    return lines
+    return lines + list(facts.get("remarks", ()))

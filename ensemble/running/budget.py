@@ -4,12 +4,10 @@ import math
 from dataclasses import dataclass, field
 
 from shoal.core.errors import ShoalError
-from shoal.core.model import Model, count_of
+from shoal.core.model import Model
 from shoal.core.progress import Progress, Report, note
-from shoal.ensemble.running.guard import Guard
 from shoal.ensemble.running.plan import Plan
-from shoal.ensemble.running.prediction import batch_size
-from shoal.ensemble.running.wrappers import Across
+from shoal.ensemble.running.workers import batch_size
 
 # The share of members outside the range is counted on a thousandth of them, within these limits.
 _FEWEST_TRIED, _MOST_TRIED = 64, 16384
@@ -35,25 +33,19 @@ class Budget:
     def seconds(self) -> float:
         return sum(seconds for _, seconds in self.items.values())
 
-    def add(self, purpose: str, solver: Model, members: float, plan: Plan) -> None:
-        runs = members * math.prod(axis.length for axis in plan.points.axes)
+    def add(self, purpose: str, solver: Model, runs: float) -> None:
         before = self.items.get(purpose, (0, 0))
         if runs:
             self.items[purpose] = (before[0] + runs, before[1] + runs * solver.cost(self.times) * solver.needs.cpus)
 
     def add_rerouted(self, plan: Plan, members: int) -> None:
-        guard = plan.model
-        if not (isinstance(guard, Guard) and guard.solver and members):
+        if not ((solver := plan.model.fallback) and members):
             return
         small = plan.bytes < 1000
         tried = min(plan.points.count, _MOST_TRIED, max(_FEWEST_TRIED * (64 if small else 1), members // 1000))
-        outside = runs = 0
-        for inputs in plan.points.inputs(range(tried), batch_size(1e-9, plan.bytes, guard.needs, "cpu")):
-            model = plan.crossed
-            while isinstance(model, Across):
-                inputs, model = model.flatten(inputs), model.inner
-            outside, runs = outside + guard.solver_runs(inputs, plan.times), runs + count_of(inputs)
-        self.add("outside the emulator's range", guard.solver, members * outside / runs, plan)
+        batches = plan.points.inputs(range(tried), batch_size(1e-9, plan.bytes, plan.model.needs, "cpu"))
+        runs = sum(plan.crossed.fallback_runs(inputs, plan.times) for inputs in batches)
+        self.add("outside the emulator's range", solver, members * runs / tried)
 
     def announce(self, report: Report) -> None:
         if self.items:
@@ -63,11 +55,11 @@ class Budget:
 
     def watching(self, plan: Plan, report: Report) -> Report:
         """`report`, which also stops the study if many more members go to the solver than were expected."""
-        solver, before = getattr(plan.model, "solver", None), dict[str, float]()
+        solver, before = plan.model.fallback, dict[str, float]()
 
         def watch(progress: Progress) -> None:
             report(progress)
-            if solver and progress.stage == "members":
+            if solver and "rerouted" in progress.figures:
                 runs = progress.figures["rerouted"] - before.setdefault("rerouted", progress.figures["rerouted"])
                 if progress.done < progress.total:
                     self._enforce(self.items | {"outside the emulator's range": (runs, runs * solver.cost(self.times))})

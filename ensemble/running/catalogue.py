@@ -2,23 +2,19 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from importlib.resources import files
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, cast
 
 from shoal.core.errors import ShoalError, suggestion
-from shoal.core.free_problem import FreeProblem
 from shoal.core.model import Model
-from shoal.core.problem import Problem
+from shoal.core.problem import Problem, setting_names
 from shoal.core.settings import check
-from shoal.emulators.folder import SteppingCard, read_equation, read_folder
-from shoal.emulators.regression.emulator import RegressionEmulator
-from shoal.emulators.stepping.emulator import SteppingEmulator
-from shoal.ensemble.running.function import Function
+from shoal.emulators.folder import read_folder
 from shoal.physics.custom import CustomEquation
-from shoal.physics.fields import FieldProblem
+from shoal.reference.function.function import Function
 from shoal.reference.function.imports import Import
 
 PROBLEMS = {
@@ -26,6 +22,7 @@ PROBLEMS = {
     "heat": "shoal.physics.heat:Heat",
     "levee": "shoal.physics.levee:Levee",
 }
+# A model is named PROBLEM/NAME. Its dataclass has the field `problem`, and any others are its own settings.
 SOLVERS = {
     "burgers/solver": "shoal.reference.burgers_solver:BurgersSolver",
     "heat/solver": "shoal.reference.heat_solver:HeatSolver",
@@ -33,9 +30,8 @@ SOLVERS = {
     "heat/fenics": "shoal.reference.fenics.model:FenicsSolver",
     "levee/solver": "shoal.reference.levee_solver:LeveeSolver",
 }
-EMULATORS = (SteppingEmulator, RegressionEmulator)
 
-Named = str | Path | Callable[..., Any]
+Named = str | Path | Model | Callable[..., Any]
 
 _IMPORT = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_][\w.]*")
 
@@ -64,59 +60,58 @@ def load_problem(name: str, settings: Mapping[str, Any], base: Path = Path()) ->
     return cast(Problem, check(resolve_name(PROBLEMS[name]), settings, name))
 
 
-def load_model(name: Named, settings: Mapping[str, Any], base: Path = Path()) -> Model | Function:
+def load_model(name: Named, settings: Mapping[str, Any], base: Path = Path()) -> Model:
     """A catalogue model, a model folder under `base`, or a function. `settings` are its problem's and its own."""
+    if isinstance(name, Model):
+        return with_settings(name, settings)
     if callable(name):
         return Function(getattr(name, "__name__", type(name).__name__), base.absolute(), name, settings)
-    name = str(name)
-    if _is_solver(name):
-        fields = {field.name for field in dataclasses.fields(_solver_class(name))}
-        own, rest = _split(settings, fields - {"problem"})
+    if _is_solver(name := str(name)):
+        own, rest = _split(settings, {field.name for field in dataclasses.fields(_solver_class(name))} - {"problem"})
         return _solver(name, load_problem(name.split("/")[0], rest, base), own)
-    folder = shipped().get(name, base / Path(name).expanduser())
-    if not folder.is_dir():
-        if is_import(name):
-            return Function(name, base.absolute(), None, settings)
-        raise ShoalError(f"'{name}' is neither a model nor a model folder: {suggestion(name, names())}")
-    card, weights, residuals = read_folder(folder)
-    own, rest = _split(settings, set() if isinstance(card, SteppingCard) else {"route"})
-    if not isinstance(card, SteppingCard) and card.problem is None:
-        for key in rest:
-            raise ShoalError(f"{name} was trained on a table, and has no setting '{key}': drop it")
-        trained: Problem = FreeProblem.of(name, card.inputs, dict.fromkeys(card.outputs, ()))
-        problem = trained
-    else:
-        trained = load_problem(str(card.problem), card.settings, base)
-        problem = load_problem(str(card.problem), {**card.settings, **rest}, base) if rest else trained
-    if isinstance(trained, CustomEquation) and read_equation(folder) not in (None, trained.rates_digest):
-        raise ShoalError(f"{trained.name} has changed since {name} was trained on it: put it back, or train anew")
-    if isinstance(card, SteppingCard):
-        return SteppingEmulator(
-            name, cast(FieldProblem, problem), cast(FieldProblem, trained), card, weights, residuals
-        )
-    return RegressionEmulator(name, problem, trained, card, weights, residuals, **own)
+    if (folder := shipped().get(name, base / Path(name).expanduser())).is_dir():
+        return _emulator(name, folder, settings, base)
+    if is_import(name):
+        return Function(name, base.absolute(), None, settings)
+    raise ShoalError(f"'{name}' is neither a model nor a model folder: {suggestion(name, names())}")
 
 
-def load_reference(name: Named, settings: Mapping[str, Any], problem: Problem, base: Path) -> Model | Function:
+def load_reference(name: Named, settings: Mapping[str, Any], problem: Problem, base: Path = Path()) -> Model:
     """A second model for a problem that is already set. `settings` are its own; a function's constants carry over."""
-    settings = {**problem.constants, **settings} if isinstance(problem, FreeProblem) else settings
-    if not callable(name) and _is_solver(str(name)) and str(name).startswith(f"{problem.name}/"):
-        return _solver(str(name), problem, settings)
-    model = load_model(name, settings, base)
-    if isinstance(model, Function):
+    if isinstance(name, str) and _is_solver(name) and name.startswith(f"{problem.name}/"):
+        return _solver(name, problem, settings)
+    model = load_model(name, {**problem.keywords, **settings}, base)
+    if (own := model.problem).is_free or own == problem:
         return model
-    if model.problem.name != problem.name:
-        raise ShoalError(f"{model.name} solves {model.problem.name}, not {problem.name}: name a model of that problem")
-    return dataclasses.replace(cast(Any, model), problem=problem)
+    if own.name != problem.name:
+        raise ShoalError(f"{model.name} solves {own.name}, not {problem.name}: name a model of that problem")
+    return model.for_problem(problem)
 
 
-def has_solver(problem: Problem) -> bool:
-    return not isinstance(problem, FreeProblem)
+def with_settings(model: Model, settings: Mapping[str, Any]) -> Model:
+    """The model for its problem with these changes."""
+    if not settings:
+        return model
+    current = {field.name: getattr(model.problem, field.name) for field in dataclasses.fields(model.problem)}
+    return model.for_problem(check(type(model.problem), {**current, **settings}, "settings"))
 
 
-def solver_for(problem: Problem, settings: Mapping[str, Any] | None = None) -> Model:
-    """The problem's own solver: its emulators' teacher and fall-back."""
-    return _solver(f"{problem.name}/solver", problem, settings or {})
+def problem_with(settings: Mapping[str, Any]) -> Problem | None:
+    """The problem that has exactly these settings, as a store records them."""
+    kinds = (kind for kind in map(resolve_name, PROBLEMS.values()) if set(setting_names(kind)) == settings.keys())
+    return next((check(kind, settings, "problem") for kind in kinds), None)
+
+
+def _emulator(name: str, folder: Path, settings: Mapping[str, Any], base: Path) -> Model:
+    kind, card, weights, residuals, equation_hash = read_folder(folder)
+    own, rest = _split(settings, kind.own_settings)
+    trained = load_problem(card.problem, card.settings, base) if card.problem else card.free_problem(name)
+    if equation_hash not in (None, trained.equation_hash):
+        raise ShoalError(f"{trained.name} has changed since {name} was trained on it: put it back, or train anew")
+    for key in rest if trained.is_free else ():
+        raise ShoalError(f"{name} was trained on a table, and has no setting '{key}': drop it")
+    problem = load_problem(trained.name, card.settings | rest, base) if rest else trained
+    return kind(name, problem, trained, card, weights, residuals, **own)
 
 
 def _solver(name: str, problem: Problem, settings: Mapping[str, Any]) -> Model:
@@ -131,5 +126,5 @@ def _solver_class(name: str) -> Any:
     return resolve_name(SOLVERS.get(name, "shoal.reference.custom_solver:CustomSolver"))
 
 
-def _split(settings: Mapping[str, Any], own: set[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _split(settings: Mapping[str, Any], own: Collection[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     return {k: v for k, v in settings.items() if k in own}, {k: v for k, v in settings.items() if k not in own}

@@ -11,8 +11,8 @@ import xarray as xr
 
 from shoal.core.errors import ShoalError
 from shoal.ensemble.io.tables import Table, write_table
-from shoal.ensemble.store.group import escape_names
 from shoal.ensemble.store.lock import lock_output
+from shoal.ensemble.store.store import escape_names
 
 
 def check_destination(out: Path, source: Path) -> None:

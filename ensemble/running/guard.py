@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from shoal.core.errors import ShoalError
-from shoal.core.free_problem import FreeProblem
 from shoal.core.model import Device, Model, Status, UserCode, Wrapper, count_of, failures, fill, rows_of
 from shoal.core.problem import Arrays, Variable
-from shoal.emulators.stepping.emulator import SteppingEmulator
-from shoal.ensemble.running.checking import Checked, checked
+from shoal.ensemble.running.catalogue import load_reference
+from shoal.ensemble.running.checking import Checked
 from shoal.ensemble.running.wrappers import varied
 
 
@@ -18,20 +17,19 @@ from shoal.ensemble.running.wrappers import varied
 class Guard(Wrapper):
     """Answers as the emulator does, except for members outside its range or for which it fails.
 
-    Those go to the solver, or fail if there is none. `physics` says whether its answers are `Checked`.
+    Those go to the solver, or fail if there is none.
     """
 
     solver: Model | None
-    physics: bool
 
     @property
-    def borrowed(self) -> bool:
-        """A user's function or table has no solver of its own, and falls back on whichever corrects it."""
-        return isinstance(self.problem, FreeProblem)
+    def fallback(self) -> Model | None:
+        return self.solver
 
     @property
     def fingerprint(self) -> str:
-        own = None if self.borrowed else self.solver
+        """A model with no reference of its own borrows whichever corrects it. That may change while none falls back."""
+        own = self.reference and self.solver
         return self.inner.fingerprint + (f", guarded by {own.fingerprint}" if own else "")
 
     @property
@@ -72,11 +70,14 @@ class Guard(Wrapper):
         """The members that are known beforehand to be outside the emulator's range."""
         return self.inner.objections(inputs) if self._covers(times) else dict.fromkeys(range(count_of(inputs)), "")
 
-    def solver_runs(self, inputs: Arrays, times: Sequence[float]) -> int:
+    def fallback_runs(self, inputs: Arrays, times: Sequence[float]) -> int:
         """How many members are outside the range, or will need the solver for their check."""
         outside = list(self.doubts(inputs, times))
         inside = rows_of(inputs, np.delete(np.arange(count_of(inputs)), outside))
-        return len(outside) + (self.inner.solver_runs(inside, times) if isinstance(self.inner, Checked) else 0)
+        return len(outside) + self.inner.fallback_runs(inside, times)
+
+    def refuse_rejected(self, inputs: Arrays, times: Sequence[float], outputs: Arrays) -> None:
+        """Whoever asks for a guard takes the solver's answers."""
 
     def _covers(self, times: Sequence[float]) -> bool:
         try:
@@ -93,6 +94,17 @@ class Guard(Wrapper):
         return outputs
 
 
-def guarded(model: Model, solver: Model | None, physics: bool) -> Guard:
-    inner = checked(model, solver) if physics and solver and isinstance(model, SteppingEmulator) else varied(model)
-    return Guard(inner, solver and varied(solver), physics=isinstance(inner, Checked))
+def guarded(model: Model, *, reroute: bool = True, check: bool = True, correction: Model | None = None) -> Model:
+    """The model that answers for `model`, in predictions, served requests and studies alike.
+
+    With `check`, its answers are checked if it has a tolerance. With `reroute`, what it cannot answer goes to its
+    reference, or else to the `correction` of a user's own function or table.
+    """
+    answering = varied(model)
+    reference = varied(load_reference(model.reference, {}, model.problem)) if model.reference else None
+    if check and reference and model.tolerance:
+        estimating = model.estimating()
+        answering = Checked(varied(estimating or model), answering, reference, model.tolerance, every=not estimating)
+    if reroute and (reference or model.known_errors or (correction and model.problem.is_free)):
+        return Guard(answering, reference or correction)
+    return answering

@@ -1,8 +1,9 @@
 """A model and the members to run through it: all that a worker needs."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
@@ -10,23 +11,30 @@ import numpy as np
 
 from shoal.core.errors import ShoalError
 from shoal.core.model import Device, Model, Status, explain_failures
-from shoal.core.problem import Arrays, Variable, settings_of
-from shoal.ensemble.io.inputs import member_bytes
+from shoal.core.problem import Arrays, Variable, member_bytes, settings_of
+from shoal.ensemble.running.workers import LAUNCHES, batch_size
 from shoal.ensemble.running.wrappers import Across
-from shoal.ensemble.sampling.draws import Points, member_inputs
+from shoal.ensemble.sampling.points import Points, member_inputs
 
 _LARGEST_MEMBER = 2**30
+# Zarr holds several copies of a shard while it writes it.
+_SHARD_BYTES, _SHARD_SECONDS = 32e6, 30.0
+# A shard is also small enough to give this many, unless its writing would then outweigh its work.
+_SPREAD, _LEAST_SECONDS = 32, 0.1
 
 
 @dataclass(frozen=True)
 class Plan:
-    """`keep` says which fields are stored for each member: all, none, or the outputs."""
+    """`keep` says which fields are stored for each member: all, none, or the outputs.
+
+    With `exceedance`, even an empty one, the fields that are not kept have their moments stored.
+    """
 
     model: Model
     points: Points
     times: tuple[float, ...]
     keep: Literal["fields", "quantities", "outputs"]
-    exceedance: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    exceedance: Mapping[str, tuple[float, ...]] | None = None
 
     @cached_property
     def crossed(self) -> Model:
@@ -39,6 +47,11 @@ class Plan:
     @property
     def cost(self) -> float:
         return self.crossed.cost(self.times)
+
+    @property
+    def runs_each(self) -> int:
+        """Of the model, for one member."""
+        return math.prod(axis.length for axis in self.points.axes)
 
     @property
     def bytes(self) -> int:
@@ -71,7 +84,16 @@ class Plan:
     @property
     def summarised(self) -> dict[str, Variable]:
         """The outputs of which only each shard's moments are stored."""
-        return {name: variable for name, variable in self.outputs.items() if name not in self.kept}
+        return {n: v for n, v in self.outputs.items() if n not in self.kept and self.exceedance is not None}
+
+    def batch_size(self, device: Device) -> int:
+        return batch_size(self.cost, self.bytes, self.model.needs, device)
+
+    def shard_size(self) -> int:
+        """Members per shard, from the plan alone."""
+        least = max(_LEAST_SECONDS, LAUNCHES * self.model.needs.overhead)
+        largest = min(_SHARD_BYTES / member_bytes(self.kept, self.coordinates), max(_SHARD_SECONDS, least) / self.cost)
+        return max(1, int(min(largest, max(math.ceil(self.points.count / _SPREAD), least / self.cost))))
 
     def check_size(self) -> None:
         if self.bytes > _LARGEST_MEMBER:
@@ -82,7 +104,7 @@ class Plan:
             )
 
     def thresholds(self, name: str) -> tuple[float, ...]:
-        return tuple(sorted(set(self.exceedance.get(name, ()))))
+        return tuple(sorted(set((self.exceedance or {}).get(name, ()))))
 
     def evaluate(self, inputs: Arrays, device: Device) -> Arrays:
         """A member that fails in one of its designs or variants is left out of all."""

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,41 +14,33 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from shoal.core.errors import ShoalError
-from shoal.core.model import STATUS_FLAGS, Device, Model, Needs, Status, count_of, explain_failures, fill, rows_of
-from shoal.core.problem import Arrays, settings_of
+from shoal.core.model import (
+    STATUS_FLAGS,
+    Device,
+    Model,
+    Status,
+    Trial,
+    count_of,
+    explain_failures,
+    fill,
+    rows_of,
+)
+from shoal.core.problem import Arrays, member_bytes, settings_of
 from shoal.emulators.devices import DeviceChoice, choose_device
-from shoal.emulators.stepping.emulator import SteppingEmulator
-from shoal.ensemble.io.inputs import check_inputs, check_times, member_bytes, name_members, read_arrays
+from shoal.ensemble.io.inputs import check_inputs, check_times, name_members, read_arrays
 from shoal.ensemble.io.tables import Table
-from shoal.ensemble.running.catalogue import EMULATORS, has_solver, solver_for
-from shoal.ensemble.running.checking import Checked, checked
-from shoal.ensemble.running.function import Function
 from shoal.ensemble.running.guard import guarded
-from shoal.ensemble.running.workers import Threads, cores
-from shoal.ensemble.running.wrappers import varied
-
-# A CPU batch stays in cache and takes a fraction of a second; a GPU needs a large one to be busy.
-_BATCH_BYTES: Mapping[Device, float] = {"cpu": 3e6, "cuda": 4e8}
-_BATCH_SECONDS: Mapping[Device, float] = {"cpu": 0.25, "cuda": 250.0}
-# A model that is slow to begin is given this many times as much work as that.
-LAUNCHES = 10
-
-
-def batch_size(cost: float, size: int, needs: Needs, device: Device) -> int:
-    """From one member's seconds and bytes."""
-    if needs.overhead:
-        return max(1, int(min(_BATCH_BYTES["cuda"] / size, LAUNCHES * needs.overhead / cost)))
-    return max(1, int(min(_BATCH_BYTES[device] / size, _BATCH_SECONDS[device] / cost)))
+from shoal.ensemble.running.workers import Threads, batch_size, cores
 
 
 @dataclass(frozen=True)
 class Predictor:
     """What `shoal.load` returns."""
 
-    model: Model | Function
+    model: Model
 
     def __repr__(self) -> str:
-        return f"<{self.model.name}{'' if isinstance(self.model, Function) else f' for {self.model.problem}'}>"
+        return f"<{self.model.name} for {self.model.problem}>"
 
     def read(self, path: Path) -> Any:
         """The inputs in a file."""
@@ -69,8 +61,7 @@ class Predictor:
         """
         model, arrays, times = self.admit(inputs, times, fallback)
         outputs = evaluate(model, arrays, times, device)
-        if isinstance(model, Checked):
-            model.refuse_rejected(arrays, times, outputs)
+        model.refuse_rejected(arrays, times, outputs)
         if failed := np.flatnonzero(outputs["status"] == Status.FAILED).tolist():
             first = explain_failures(model, arrays, outputs)["reason"][failed[0]]
             warnings.warn(f"{model.name} failed on {name_members(failed)}, left as NaN: {first}", stacklevel=2)
@@ -78,17 +69,12 @@ class Predictor:
 
     def admit(self, inputs: Any, times: ArrayLike | None, fallback: bool) -> tuple[Model, Arrays, tuple[float, ...]]:
         """The model that will answer, and the checked inputs and times."""
-        own = self.model.probe_given(inputs) if isinstance(self.model, Function) else self.model
-        problem, model = own.problem, varied(own)
-        can_fall_back = isinstance(own, EMULATORS) and has_solver(problem)
-        if fallback and can_fall_back:
-            model = guarded(own, solver_for(problem), physics=True)
-        elif isinstance(own, SteppingEmulator):
-            model = checked(own, solver_for(problem))
-        fix = "; --fallback (fallback=True) uses the solver there" * (can_fall_back and not fallback)
-        times = check_times(problem, times)
+        problem = self.model.problem
+        times, arrays = check_times(problem, times), check_inputs(problem, inputs)
+        own = self.model.bind(Trial(lambda rows: rows_of(arrays, slice(rows.start, rows.stop)), count_of(arrays)))
+        model = guarded(own, reroute=fallback)
         model.check(times)
-        arrays = check_inputs(problem, inputs)
+        fix = "; --fallback (fallback=True) uses the solver there" if own.reference and not fallback else ""
         if objections := model.objections(arrays):
             places, word = list(objections), "row" if isinstance(inputs, Table) else "member"
             if isinstance(inputs, Table):

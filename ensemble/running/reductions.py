@@ -1,21 +1,22 @@
 """Reductions over a store's members, as Dask tasks that each read a block of cells, or a run of shards."""
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
+from uuid import uuid4
 
-import dask.array
 import numpy as np
 import xarray as xr
 from dask.base import compute
-from dask.callbacks import Callback
 from dask.delayed import delayed
 
-from shoal.core.progress import Progress, Report
+from shoal.core.problem import Arrays
+from shoal.core.progress import Progress, Report, silent
 from shoal.ensemble.estimators.moments import Moments
 from shoal.ensemble.running.workers import Workers
-from shoal.ensemble.store.group import Store
+from shoal.ensemble.store.group import Group
 
 # A task holds all members of a block of cells. Its block shrinks as members grow, so memory does not.
 _BLOCK_BYTES = 48 * 2**20
@@ -23,56 +24,60 @@ _BLOCK_BYTES = 48 * 2**20
 _MOST_TASKS, _TABLES_BYTES = 64, 128 * 2**20
 
 
-def over_members(
-    function: Callable[..., np.ndarray], arrays: Sequence[xr.DataArray], rows: int, also: Sequence[str] = ()
-) -> Any:
-    """A lazy (row, ...) array. `function` takes each array as (member, *also, cell), and gives (row, cell)."""
-    first, whole = arrays[0], ["member", *also]
+def over_members(function: Callable[..., Arrays], arrays: Sequence[xr.DataArray], whole: int = 1) -> list[Any]:
+    """A task for each block of cells, in their order.
+
+    `function` takes each array with its first `whole` dimensions whole and the rest as one axis of cells.
+    """
+    first, cuts = arrays[0], list[list[slice]]()
     # Those that work on several arrays, or on variants, make copies in double precision.
-    size = first.dtype.itemsize if len(arrays) == 1 and not also else 32
-    cells = max(1, _BLOCK_BYTES // (math.prod(first.sizes[dim] for dim in whole) * size))
-    stored, block = first.encoding["preferred_chunks"], dict.fromkeys(whole, -1)
-    for dim in reversed(first.dims[len(whole) :]):
-        length = min(cells, first.sizes[dim])
-        block[str(dim)] = length - length % stored[dim] if length > stored[dim] else length
+    size = first.dtype.itemsize if len(arrays) == whole == 1 else 32
+    cells = max(1, _BLOCK_BYTES // (math.prod(first.shape[:whole]) * size))
+    for dim in reversed(first.dims[whole:]):
+        length, stored = min(cells, first.sizes[dim]), first.encoding["preferred_chunks"][dim]
+        length -= length % stored if length > stored else 0
+        cuts.insert(0, [slice(start, start + length) for start in range(0, first.sizes[dim], length)])
         cells = max(1, cells // first.sizes[dim])
-    blocks = [array.chunk(block, inline_array=True).data for array in arrays]
-    # No axis is dropped or moved, as Dask would then copy each block.
-    chunks = ((rows,), *[(1,)] * len(also), *blocks[0].chunks[len(whole) :])
-    return dask.array.map_blocks(partial(_flattened, function, len(whole)), *blocks, chunks=chunks, meta=np.empty(0))
+    blocks = ([array.variable[..., *block] for array in arrays] for block in itertools.product(*cuts))
+    return [delayed(partial(_of_block, function, whole, block), name=f"block-{uuid4()}")() for block in blocks]
 
 
-def _flattened(function: Callable[..., np.ndarray], whole: int, *blocks: np.ndarray) -> np.ndarray:
-    core, cells = blocks[0].shape[:whole], blocks[0].shape[whole:]
-    return function(*(block.reshape(*core, -1) for block in blocks)).reshape(-1, *[1] * (whole - 1), *cells)
+def _of_block(function: Callable[..., Arrays], whole: int, block: Sequence[xr.Variable]) -> Arrays:
+    return function(*(part.values.reshape(*part.shape[:whole], -1) for part in block))
 
 
-def over_shards(store: Store, name: str, counts: np.ndarray) -> Any:
-    """A field's lazy table of moments. `counts` are each shard's members that have not failed."""
-    shape = (2 + len(store.plan.thresholds(name)), *store.plan.outputs[name].shape(store.plan.coordinates))
-    tasks = int(np.clip(_TABLES_BYTES // (8 * math.prod(shape)), 1, min(store.shards, _MOST_TASKS)))
-    shared, runs = delayed(store, traverse=False), np.array_split(np.arange(store.shards), tasks)
-    parts = [delayed(_of_shards)(shared, name, run, counts[run]) for run in runs]
-    return dask.array.from_delayed(delayed(Moments.merged)(parts).table, shape, float)
+def over_shards(
+    function: Callable[[Moments], Arrays], group: Group, name: str, thresholds: tuple[float, ...], sound: np.ndarray
+) -> list[Any]:
+    """The task that applies `function` to a field's moments over the `sound` members, with its cells as one axis."""
+    cells = math.prod({**group.kept, **group.summarised}[name].shape(group.coordinates))
+    shards = np.stack([np.arange(len(group.starts)), np.add.reduceat(sound, group.starts, dtype=int)], axis=1)
+    tasks = np.clip(_TABLES_BYTES // (8 * cells * (2 + len(thresholds))), 1, min(len(shards), _MOST_TASKS))
+    shared = delayed(partial(_of_shards, group, name, thresholds), name=f"shards-{uuid4()}")
+    parts = [shared(run.tolist()) for run in np.array_split(shards, tasks)]
+    return [delayed(function, name=f"moments-{uuid4()}")(delayed(Moments.merged)(parts))]
 
 
-def _of_shards(store: Store, name: str, indices: np.ndarray, counts: np.ndarray) -> Moments:
-    return Moments.merged(map(partial(store.read_moments, name), indices.tolist(), counts.tolist()))
+def _of_shards(group: Group, name: str, thresholds: tuple[float, ...], shards: list[list[int]]) -> Moments:
+    def table(index: int) -> np.ndarray:
+        if name in group.summarised:
+            return group.read_moments(name, index, thresholds).reshape(2 + len(thresholds), -1)
+        return np.hstack([Moments.of(strip, thresholds).table for strip in group.read_strips(name, index)])
+
+    return Moments.merged(Moments(count, table(index)) for index, count in shards)
 
 
-def compute_tables(lazy: Mapping[Any, Any], workers: Workers, report: Report) -> dict[Any, np.ndarray]:
-    """Each as (row, cell)."""
-    with _Reporting(report):
-        tables = compute(*lazy.values(), scheduler=workers.executor, chunksize=1)
-    return {key: table.reshape(len(table), -1) for key, table in zip(lazy, tables, strict=True)}
+def reduce(tasks: Mapping[str, list[Any]], workers: Workers, report: Report = silent) -> dict[str, Arrays]:
+    """For each output, the results of its tasks joined along their cells."""
 
+    def told(key: Any, result: Any, graph: Any, state: dict[str, Any], worker: Any) -> None:
+        done, left = len(state["finished"]), sum(len(state[stage]) for stage in ("ready", "waiting", "running"))
+        report(Progress("statistics", done, done + left))
 
-class _Reporting(Callback):
-    def __init__(self, report: Report) -> None:
-        super().__init__()
-        self._report = report
-
-    def _posttask(self, key: Any, result: Any, graph: Any, state: dict[str, Any], worker: Any) -> None:
-        done = len(state["finished"])
-        left = sum(len(state[stage]) for stage in ("ready", "waiting", "running"))
-        self._report(Progress("statistics", done, done + left))
+    (results,) = compute(
+        dict(tasks), scheduler=workers.executor, chunksize=1, callbacks=[(None, None, None, told, None)]
+    )
+    return {
+        output: {name: np.concatenate([part.pop(name) for part in parts], axis=-1) for name in list(parts[0])}
+        for output, parts in results.items()
+    }

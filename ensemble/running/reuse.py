@@ -11,7 +11,9 @@ import numpy as np
 
 from shoal.core.model import Model, Status, count_of, rows_of
 from shoal.core.problem import Arrays
-from shoal.ensemble.store.group import Store, files_read
+from shoal.ensemble.running.plan import Plan
+from shoal.ensemble.sampling.points import Subset
+from shoal.ensemble.store.group import Group, files_read
 
 # Members are run again for about this long. One that takes longer than the second is run only if there is a doubt.
 _REPLAY_SECONDS, _COSTLY_SECONDS = 0.02, 1.0
@@ -23,17 +25,17 @@ _ROUND_OFF = 1e-6
 _BEYOND_NOISE = 30.0
 
 
-def find_change(store: Store) -> str | None:
+def find_change(plan: Plan, group: Group) -> str | None:
     """What has changed since the group's members were run, in words, or None."""
-    for name in changed_files(store.path, store.group, store.plan.model):
+    for name in changed_files(group.path, group.name, plan.model):
         return f"{name} has changed"
-    recorded = files_read(store.path, store.group) if store.plan.model.user_code else {}
-    codes = [code for code in store.plan.model.user_code if code.fingerprint in recorded]
+    recorded = files_read(group.path, group.name) if plan.model.user_code else {}
+    codes = [code for code in plan.model.user_code if code.fingerprint in recorded]
     if not codes:
         return None
-    last_run = (store.path / "zarr.json").stat().st_mtime
+    last_run = (group.path / "zarr.json").stat().st_mtime
     doubts = (code.may_have_changed(dict(recorded[code.fingerprint]), last_run) for code in codes)
-    return _replay(store) if store.plan.cost <= _COSTLY_SECONDS or any(doubts) else None
+    return _replay(plan, group) if plan.cost <= _COSTLY_SECONDS or any(doubts) else None
 
 
 def changed_files(path: Path, group: str, model: Model) -> list[str]:
@@ -42,29 +44,29 @@ def changed_files(path: Path, group: str, model: Model) -> list[str]:
     return [name.removeprefix("./") for code, name, digest in read if code.has_changed(name, digest)]
 
 
-def _replay(store: Store) -> str | None:
-    plan, answered = store.plan, np.flatnonzero(store.status() == Status.ANSWERED)
+def _replay(plan: Plan, group: Group) -> str | None:
+    answered = np.flatnonzero(group.status() == Status.ANSWERED)
     if not len(answered):
         return None
-    count = int(np.clip(min(_REPLAY_SECONDS / plan.cost, 3e7 / plan.bytes), 1, _MOST_REPLAYED))
-    places = min(count, _PLACES)
-    starts = answered[((np.arange(places) + 0.5) / places * len(answered)).astype(int)].tolist()
-    runs = [range(start, min(start + count // places, answered[-1] + 1)) for start in sorted(set(starts))]
-    batches = [next(plan.points.inputs(run, len(run))) for run in runs]
-    inputs = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
-
-    held, names = store.open(), [name for name in plan.measured if name in plan.kept]
-    coordinates = plan.coordinates
-    for name in (n for n in names if n not in held or held[n].shape[1:] != plan.kept[n].shape(coordinates)):
+    count = int(np.clip(min(_REPLAY_SECONDS / plan.cost, 3e7 / plan.bytes), 1, min(_MOST_REPLAYED, len(answered))))
+    runs = np.array_split(answered, min(count, _PLACES))
+    rows = np.concatenate([run[len(run) // 2 :][: count // len(runs)] for run in runs])
+    held, names = group.open(), [name for name in plan.measured if name in plan.kept]
+    for name in (n for n in names if n not in held or held[n].shape[1:] != plan.kept[n].shape(plan.coordinates)):
         return f"its output '{name}' has changed"
-    stored = {n: np.concatenate([held[n][run.start : run.stop].values for run in runs]) for n in names}
+    stored, kept = held.isel(member=rows), plan.inputs.keys() <= plan.kept.keys()
+    inputs = (
+        {n: stored[n].values for n in plan.inputs}
+        if kept
+        else next(Subset(plan.points, rows).inputs(range(len(rows)), count))
+    )
     first = plan.evaluate(inputs, "cpu")
-    gaps = {name: gap for name in names if (gap := _gap(first[name], stored[name])).any()}
+    gaps = {name: gap for name in names if (gap := _gap(first[name], stored[name].values)).any()}
     noises, began = {name: np.zeros_like(gap) for name, gap in gaps.items()}, time.monotonic()
     repeats = 0
     while gaps and repeats < _REPEATS and (not repeats or time.monotonic() - began < _REPEAT_SECONDS):
         repeats += 1
-        again = _evaluate_shifted(store, inputs, repeats)
+        again = _evaluate_shifted(plan, inputs, repeats)
         noises = {name: np.maximum(noise, _gap(first[name], again[name])) for name, noise in noises.items()}
     for name, noise in noises.items():
         typical = np.median(noise) if repeats == _REPEATS else 0
@@ -73,11 +75,11 @@ def _replay(store: Store) -> str | None:
     return None
 
 
-def _evaluate_shifted(store: Store, inputs: Arrays, shift: int) -> Arrays:
+def _evaluate_shifted(plan: Plan, inputs: Arrays, shift: int) -> Arrays:
     """With each member at another place in the batch, as a function may seed its random numbers in every call."""
     count = count_of(inputs)
-    extra = shift if store.plan.cost <= _COSTLY_SECONDS else 0
-    outputs = store.plan.evaluate(rows_of(inputs, np.arange(-extra, count) % count), "cpu")
+    extra = shift if plan.cost <= _COSTLY_SECONDS else 0
+    outputs = plan.evaluate(rows_of(inputs, np.arange(-extra, count) % count), "cpu")
     return rows_of(outputs, slice(extra, None))
 
 

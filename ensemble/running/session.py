@@ -1,102 +1,114 @@
-"""The run loop: a model mapped over members into a group of a store."""
+"""A locked store and its workers. Every run of a model that a method needs goes through `Session.evaluate`."""
 
-import heapq
-import re
-import uuid
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, closing
-from functools import partial
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from shoal.core.errors import ShoalError
-from shoal.core.model import Device, Needs, Status
-from shoal.core.progress import Progress, Report
-from shoal.ensemble.running.shard import Finished, run_shard
-from shoal.ensemble.running.workers import Workers
-from shoal.ensemble.sampling.draws import member_inputs
-from shoal.ensemble.store.group import Store
-
-_MOST_READ, _MOST_REASONS = 100_000, 3
-# Short shards go out several to a task, so that the driver keeps up with many workers. Each still gets many tasks.
-_TASK_SECONDS, _TASKS_EACH = 2.0, 16
-
-# Given the nominal seconds of work that are left, and what a member needs, this starts the workers.
-StartWorkers = Callable[[float, Needs], AbstractContextManager[Workers]]
-
-
-def fill_group(store: Store, workers: Workers, report: Report, max_failed: float) -> None:
-    """Run the group's pending and failed members. Stop once over the share `max_failed`, or all, have failed."""
-    members, wanted = store.plan.points.count, store.unanswered()
-    tally = np.bincount(store.status()[~wanted], minlength=len(Status))
-
-    def take_stock(**seconds: list[float]) -> None:
-        rerouted, failed = int(tally[Status.REROUTED_TO_SOLVER]), int(tally[Status.FAILED])
-        figures = {"rerouted": rerouted, "failed": failed}
-        report(Progress(store.group, int(tally.sum()), members, figures, store.plan.model.name, seconds=seconds))
-        if failed > max_failed * members or (failed == members and max_failed <= 1):
-            where = "" if store.group == "members" else f" in the {store.group} runs"
-            raise ShoalError(
-                f"{failed:,} of {members:,} members failed{where}, over the max_failed of {100 * max_failed:.3g}%, "
-                "so statistics would mislead: mend the cause, narrow the inputs or raise max_failed. The same command "
-                f"tries them again. {_example(store)}"
-            )
-
-    take_stock()
-    parts = enumerate(np.split(wanted, store.starts[1:]))
-    pending = [(index, None if part.all() else part) for index, part in parts if part.any()]
-    kind = "launch" if store.plan.model.needs.overhead else "batch"
-    together = max(
-        1, int(min(_TASK_SECONDS / (store.shard * store.plan.cost), len(pending) / (_TASKS_EACH * workers.size)))
-    )
-    tasks = [pending[start : start + together] for start in range(0, len(pending), together)]
-    with closing(workers.map(partial(_run_shards, store), tasks, store.plan.model.needs.cpus)) as finished:
-        for shards in finished:
-            tally += sum(shard.counts for shard in shards)
-            take_stock(
-                write=[shard.writing for shard in shards], **{kind: [s for shard in shards for s in shard.batches]}
-            )
-    if (store.status() == Status.PENDING).any():
-        raise ShoalError(f"the workers' writes do not show in {store.path}: choose an --out that all nodes share")
+from shoal.core.model import Needs, Status
+from shoal.core.progress import Report
+from shoal.ensemble.running.evaluation import Evaluation
+from shoal.ensemble.running.plan import Plan
+from shoal.ensemble.running.reuse import find_change
+from shoal.ensemble.running.workers import StartWorkers, Workers, check_shared
+from shoal.ensemble.sampling.points import Appended
+from shoal.ensemble.store.group import Group, stored_status
+from shoal.ensemble.store.identity import short_hash
+from shoal.ensemble.store.lock import lock_output
+from shoal.ensemble.store.paths import locate
+from shoal.ensemble.store.store import MEMBERS, Store
 
 
-def commonest_reasons(store: Store) -> dict[str, int]:
-    """Reasons that differ only in their numbers are counted together, under the first of them."""
-    reasons, groups = store.reasons(_MOST_READ), dict[str, list[str]]()
-    for reason in reasons:
-        groups.setdefault(re.sub(r"(?<!line )(?<![\w.])-?\d[\d.]*(e[+-]?\d+)?", "", reason), []).append(reason)
-    scale = int((store.status() == Status.FAILED).sum()) / max(len(reasons), 1)
-    return {group[0]: round(scale * len(group)) for group in heapq.nlargest(_MOST_REASONS, groups.values(), key=len)}
+class Session:
+    """While it is entered, no other process writes the store `out`. A share `max_failed` of members may fail."""
+
+    def __init__(self, out: str | Path, start_workers: StartWorkers, report: Report, max_failed: float) -> None:
+        self.store, self.report, self.max_failed = Store(locate(out)), report, max_failed
+        self._start_workers, self._running, self._lock = start_workers, ExitStack(), ExitStack()
+        self._workers: Workers | None = None
+        self._seconds, self._needs = 0.0, Needs()
+        # For each group and identity: whether it is outdated, which may take runs to find out.
+        self._outdated: dict[tuple[str, str], bool] = {}
+
+    def __enter__(self) -> "Session":
+        self._lock.enter_context(lock_output(self.store.path))
+        self._lock.enter_context(self._running)
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._lock.__exit__(*error)
+
+    def evaluate(
+        self, name: str, plan: Plan, max_failed: float | None = None, report: Report | None = None
+    ) -> xr.Dataset:
+        """The plan's members, read as they are used. Only those that the group `name` lacks are run."""
+        found = self.find(name, plan)
+        if name != MEMBERS:
+            attributes = {
+                "hash": short_hash(plan.identity()),
+                "model": plan.model.name,
+                "shard_size": found.group.shard,
+            }
+            self.store.bring_forward(name, found.group.name, found.outdated, attributes)
+            self._outdated[name, short_hash(plan.identity())] = False
+        group = replace(found.group, name=name)
+        group.lay_out(shrink=name == MEMBERS)
+        rows: np.ndarray | slice = slice(None)
+        if isinstance(plan.points, Appended):
+            plan, rows = _join(plan, plan.points, group)
+            group = replace(group, count=plan.points.count)
+            group.lay_out(shrink=False)
+        asked = np.zeros(group.count, bool)
+        asked[rows] = True
+        if (asked & group.unanswered()).any():
+            share = self.max_failed if max_failed is None else max_failed
+            Evaluation(plan, group).fill(asked, self.workers, report or self.report, share)
+        return group.open().isel(member=rows)
+
+    def find(self, name: str, plan: Plan) -> Evaluation:
+        """What the store holds of a plan. Nothing is written. Members that cannot be continued are refused."""
+        path, identity = self.store.path, plan.identity()
+        home, held = self.store.find(name, identity)
+        counted = held.get("counted_thresholds") or {key: list(plan.thresholds(key)) for key in plan.summarised}
+        shard = held.get("shard_size") or plan.shard_size()
+        group = Group(path, home, plan.points.count, shard, plan.coordinates, plan.kept, plan.summarised, counted)
+        if (key := (name, short_hash(identity))) not in self._outdated:
+            change = find_change(plan, group) if held else None
+            if change and name == MEMBERS:
+                raise ShoalError(
+                    f"{path} holds members of an earlier {plan.model.name} ({change}): choose another --out"
+                )
+            self._outdated[key] = bool(change)
+        return Evaluation(plan, group, self._outdated[key])
+
+    def expect(self, plans: Mapping[str, Plan], seconds: float = 0) -> None:
+        """Say what is about to be evaluated, and how many `seconds` of work come on top. Workers are chosen by that."""
+        work = [(found, found.unanswered()) for found in map(self.find, plans, plans.values())]
+        advice = "set 'keep: quantities', " if any(plan.keep == "fields" for plan in plans.values()) else ""
+        self.store.check_space(sum(found.group.bytes_each() * count for found, count in work), advice)
+        self._workers = None
+        self._running.close()
+        needs = [self._needs, *(plan.model.needs for plan in plans.values())]
+        self._needs = Needs(any(need.gpu for need in needs), max(need.cpus for need in needs))
+        self._seconds += seconds + sum(found.plan.cost * count for found, count in work)
+
+    @property
+    def workers(self) -> Workers:
+        """They start when they are first needed."""
+        if self._workers is None:
+            self._workers = self._running.enter_context(self._start_workers(self._seconds, self._needs))
+            self._seconds = 0
+            check_shared(self.store.path, self._workers)
+        return self._workers
 
 
-def _example(store: Store) -> str:
-    """The first member that failed, with its inputs that are single numbers, and the commonest reasons."""
-    member = int(np.argmax(store.status() == Status.FAILED))
-    inputs = member_inputs(store.plan.points, member)
-    numbers = ", ".join(f"{name} = {values.item():.6g}" for name, values in inputs.items() if values.size == 1)
-    reasons = "; ".join(f"{count:,} × {reason}" for reason, count in commonest_reasons(store).items())
-    return f"The first is member {member}{f' ({numbers})' if numbers else ''}. Reasons: {reasons}"
-
-
-def _run_shards(store: Store, shards: Sequence[tuple[int, np.ndarray | None]], device: Device) -> list[Finished]:
-    return [run_shard(store, index, wanted, device) for index, wanted in shards]
-
-
-def check_shared(path: Path, workers: Workers) -> None:
-    """Every node must find a file that is new beside the store. A folder of the same name would prove nothing."""
-    probe = path.with_name(f".{path.name}.{uuid.uuid4().hex}.probe")
-    probe.write_bytes(b"")
-    try:
-        blind = [node for node, sees in workers.on_each_node(partial(_sees, probe)).items() if not sees]
-    finally:
-        probe.unlink()
-    if blind:
-        raise ShoalError(f"the node {blind[0]} cannot see {path.parent}: choose an --out that all nodes share")
-
-
-def _sees(probe: Path) -> bool:
-    try:
-        return probe.read_bytes() == b""
-    except Exception:  # missing, or no credentials for it
-        return False
+def _join(plan: Plan, points: Appended, group: Group) -> tuple[Plan, np.ndarray]:
+    run = stored_status(group.path, group.name) != Status.PENDING
+    held = replace(group, count=len(run)).open()
+    joined, rows = points.joined_to({name: held[name].values for name in points.values}, run)
+    return replace(plan, points=joined), rows

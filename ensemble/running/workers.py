@@ -2,18 +2,28 @@
 
 import os
 import threading
-from collections.abc import Callable, Generator, Iterable
+import uuid
+from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
 from typing import Protocol, TypeVar
 
 import numpy as np
 
+from shoal.core.errors import ShoalError
 from shoal.core.interruption import interruptible
-from shoal.core.model import Device
+from shoal.core.model import Device, Needs
 from shoal.core.problem import Arrays
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+# A CPU batch stays in cache and takes a fraction of a second; a GPU needs a large one to be busy.
+_BATCH_BYTES: Mapping[Device, float] = {"cpu": 3e6, "cuda": 4e8}
+_BATCH_SECONDS: Mapping[Device, float] = {"cpu": 0.25, "cuda": 250.0}
+# A model that is slow to begin is given this many times as much work as that.
+LAUNCHES = 10
 
 
 class Workers(Protocol):
@@ -31,6 +41,10 @@ class Workers(Protocol):
         self, task: Callable[[Item, Device], Result], items: Iterable[Item], cpus: int = 1
     ) -> Generator[Result, None, None]:
         """`task` of each item, each with `cpus` to itself, in the order of completion. An item may be run again."""
+
+
+# Given the nominal seconds of work that are left, and what a member needs, this starts the workers.
+StartWorkers = Callable[[float, Needs], AbstractContextManager[Workers]]
 
 
 def cores() -> int:
@@ -84,3 +98,29 @@ def gather(workers: Workers, task: Callable[[range, Device], Arrays], count: int
     batches = [range(start, min(start + batch, count)) for start in range(0, count, batch)]
     parts = dict(workers.map(lambda members, device: (members, task(members, device)), batches, cpus))
     return {name: np.concatenate([parts[members][name] for members in batches]) for name in parts[batches[0]]}
+
+
+def batch_size(cost: float, size: int, needs: Needs, device: Device) -> int:
+    """From one member's seconds and bytes."""
+    if needs.overhead:
+        return max(1, int(min(_BATCH_BYTES["cuda"] / size, LAUNCHES * needs.overhead / cost)))
+    return max(1, int(min(_BATCH_BYTES[device] / size, _BATCH_SECONDS[device] / cost)))
+
+
+def check_shared(path: Path, workers: Workers) -> None:
+    """Every node must find a file that is new beside the store. A folder of the same name would prove nothing."""
+    probe = path.with_name(f".{path.name}.{uuid.uuid4().hex}.probe")
+    probe.write_bytes(b"")
+    try:
+        blind = [node for node, sees in workers.on_each_node(partial(_sees, probe)).items() if not sees]
+    finally:
+        probe.unlink()
+    if blind:
+        raise ShoalError(f"the node {blind[0]} cannot see {path.parent}: choose an --out that all nodes share")
+
+
+def _sees(probe: Path) -> bool:
+    try:
+        return probe.read_bytes() == b""
+    except Exception:  # missing, or no credentials for it
+        return False

@@ -1,25 +1,26 @@
-"""Models that let others take uncertain settings, and several variants of each member."""
+"""Models that let others take uncertain settings or several variants of each member, and pair one with its solver."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import ClassVar
 
 import numpy as np
 
 from shoal.core.errors import ShoalError
-from shoal.core.model import Device, Model, Wrapper, count_of, fail, failures, fill, rows_of
+from shoal.core.model import Device, Model, Needs, Status, UserCode, Wrapper, count_of, fail, failures, fill, rows_of
 from shoal.core.problem import Arrays, Variable
-from shoal.emulators.regression.emulator import RegressionEmulator
-from shoal.ensemble.sampling.draws import Axis
+from shoal.ensemble.sampling.points import Axis
 
 
 def varied(model: Model) -> Model:
     """`model`, taking any of its problem's uncertain settings as one more input."""
-    return model if isinstance(model, RegressionEmulator | _Varied) else _Varied(model)
+    return _Varied(model) if model.settings_taken is None else model
 
 
 class _Varied(Wrapper):
+    settings_taken: ClassVar[tuple[str, ...]] = ()
+
     def objections(self, inputs: Arrays) -> dict[int, str]:
         if not inputs.keys() & self.problem.uncertain:
             return self.inner.objections(inputs)
@@ -56,7 +57,7 @@ class _Varied(Wrapper):
             yield rows, dict(zip(names, values.tolist(), strict=True)), rows_of(others, rows)
 
     def _with(self, settings: dict[str, float]) -> Model:
-        return dataclasses.replace(cast(Any, self.inner), problem=dataclasses.replace(self.problem, **settings))
+        return self.inner.for_problem(dataclasses.replace(self.problem, **settings))
 
 
 @dataclass(frozen=True)
@@ -73,17 +74,69 @@ class Across(Wrapper):
         return self.axis.length * self.inner.cost(times)
 
     def objections(self, inputs: Arrays) -> dict[int, str]:
-        return {row // self.axis.length: why for row, why in self.inner.objections(self.flatten(inputs)).items()}
+        return {row // self.axis.length: why for row, why in self.inner.objections(self._flatten(inputs)).items()}
 
     def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
-        flat = self.inner.evaluate(self.flatten(inputs), times, device)
+        flat = self.inner.evaluate(self._flatten(inputs), times, device)
         outputs = {name: values.reshape(-1, self.axis.length, *values.shape[1:]) for name, values in flat.items()}
         return outputs | {name: outputs[name].max(axis=1) for name in ("status", "reason") if name in outputs}
 
-    def flatten(self, inputs: Arrays) -> Arrays:
+    def fallback_runs(self, inputs: Arrays, times: Sequence[float]) -> int:
+        return self.inner.fallback_runs(self._flatten(inputs), times)
+
+    def _flatten(self, inputs: Arrays) -> Arrays:
         return {
             name: values.reshape(-1, *values.shape[2:])
             if name in self.axis.inputs
             else values.repeat(self.axis.length, 0)
             for name, values in inputs.items()
         }
+
+
+@dataclass(frozen=True)
+class Paired(Wrapper):
+    """Gives each output `q`, and as `q_error` how far it lies above the solver's. Without `fields`, quantities only."""
+
+    solver: Model
+    fields: bool = True
+
+    @property
+    def name(self) -> str:
+        return f"{self.inner.name} with {self.solver.name}"
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{self.inner.fingerprint}, less {self.solver.fingerprint}"
+
+    @property
+    def needs(self) -> Needs:
+        return dataclasses.replace(self.solver.needs, gpu=self.inner.needs.gpu)
+
+    @property
+    def user_code(self) -> tuple[UserCode, ...]:
+        return (*self.inner.user_code, *self.solver.user_code)
+
+    def outputs(self, times: Sequence[float]) -> Mapping[str, Variable]:
+        given = self.inner.outputs(times).items()
+        own = {name: v for name, v in given if not v.is_flag and (self.fields or not v.is_field)}
+        return own | {
+            f"{name}_error": dataclasses.replace(v, description=f"error in {name}") for name, v in own.items()
+        }
+
+    def cost(self, times: Sequence[float]) -> float:
+        return self.inner.cost(times) + self.solver.cost(times)
+
+    def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
+        answers = self.inner.evaluate(inputs, times, device)
+        status, fallback = answers["status"], self.inner.fallback
+        solved = (status == Status.REROUTED_TO_SOLVER) & bool(
+            fallback and fallback.fingerprint == self.solver.fingerprint
+        )
+        open_rows = (status != Status.FAILED) & ~solved
+        names = [name for name in self.outputs(times) if name in answers]
+        truth = {name: answers[name].copy() for name in (*names, "status", "reason") if name in answers}
+        if open_rows.any():
+            fill(truth, open_rows, self.solver.evaluate(rows_of(inputs, open_rows), times))
+        outputs, sound = failures(self, times, len(status)), truth["status"] != Status.FAILED
+        fill(outputs, sound, rows_of(answers | {f"{name}_error": answers[name] - truth[name] for name in names}, sound))
+        return outputs | ({"reason": truth["reason"]} if "reason" in truth else {})

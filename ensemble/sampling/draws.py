@@ -1,23 +1,24 @@
 """Members' inputs, as a function of the seed and the member's index alone."""
 
 import dataclasses
-import hashlib
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property, lru_cache
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal
 
 import numpy as np
 
+from shoal.core.distributions import Distribution
 from shoal.core.model import count_of, rows_of
-from shoal.core.problem import Arrays, Distribution
+from shoal.core.problem import Arrays
+from shoal.ensemble.sampling.points import Axis, digest
 
 # Part of the store's format: another block size draws other members.
 BLOCK = 256
 
-Design = Literal["random", "lhs", "sobol"]
+Sampling = Literal["random", "lhs", "sobol"]
 
 
 class Stream(IntEnum):
@@ -32,37 +33,6 @@ class Stream(IntEnum):
 
 def generator(seed: int, *key: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
-
-
-class Axis(NamedTuple):
-    """A dimension along which each member is evaluated several times, and the inputs that differ along it."""
-
-    name: str
-    length: int
-    inputs: frozenset[str]
-
-
-class Points(Protocol):
-    @property
-    def count(self) -> int: ...
-
-    @property
-    def axes(self) -> tuple[Axis, ...]: ...
-
-    def inputs(self, members: range, batch: int) -> Iterator[Arrays]:
-        """Those of consecutive `members`, `batch` at a time."""
-
-    def identity(self) -> dict[str, Any]:
-        """All that fixes a member, as JSON values."""
-
-
-def member_inputs(points: Points, index: int = 0) -> Arrays:
-    """Those of one member, as a batch of one."""
-    return next(points.inputs(range(index, index + 1), 1))
-
-
-def digest(values: np.ndarray) -> str:
-    return hashlib.sha256(f"{values.dtype}{values.shape}".encode() + values.tobytes()).hexdigest()
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,23 +64,24 @@ class Listed:
 class Draws:
     """A study's members. In a replicated design, member i is point i // `replicates` of replicate i % `replicates`.
 
-    Each of the `designs` is a column of values to try with every member; a drawn `NAME_offset` is added to it.
+    Each of the `candidates`, a study's `designs`, is a column of values to try with every member. A drawn
+    `NAME_offset` is added to it.
     """
 
     distributions: Mapping[str, Distribution]
     listed: Mapping[str, Listed]
     count: int
     seed: int
-    design: Design = "random"
+    sampling: Sampling = "random"
     replicates: int = 16
-    designs: Arrays = field(default_factory=dict)
+    candidates: Arrays = field(default_factory=dict)
     stream: Stream = Stream.MEMBERS
     # If not 0, listed values are those of a random one of this many members.
     population: int = 0
 
     @property
     def axes(self) -> tuple[Axis, ...]:
-        return (Axis("design", count_of(self.designs), frozenset(self.designs)),) if self.designs else ()
+        return (Axis("design", count_of(self.candidates), frozenset(self.candidates)),) if self.candidates else ()
 
     @property
     def dimension(self) -> int:
@@ -119,17 +90,17 @@ class Draws:
     def afresh(self, stream: Stream, count: int) -> "Draws":
         """Independent members from the same population."""
         population = self.count if any(len(listed.values) > 1 for listed in self.listed.values()) else 0
-        return dataclasses.replace(self, count=count, design="random", stream=stream, population=population)
+        return dataclasses.replace(self, count=count, sampling="random", stream=stream, population=population)
 
     def identity(self) -> dict[str, Any]:
         given: dict[str, Distribution | Listed] = {**self.distributions, **self.listed}
         return {
             "inputs": {name: source.identity() for name, source in given.items()},
-            "design": self.design,
+            "design": self.sampling,
             "seed": self.seed,
-            "replicates": None if self.design == "random" else self.replicates,
-            "designs": {name: digest(values) for name, values in self.designs.items()} or None,
-            "population": self.count if self.design == "lhs" else self.population or None,
+            "replicates": None if self.sampling == "random" else self.replicates,
+            "designs": {name: digest(values) for name, values in self.candidates.items()} or None,
+            "population": self.count if self.sampling == "lhs" else self.population or None,
         }
 
     def inputs(self, members: range, batch: int) -> Iterator[Arrays]:
@@ -147,7 +118,7 @@ class Draws:
 
     def cross(self, inputs: Arrays) -> Arrays:
         count = count_of(inputs) if inputs else 1
-        for name, values in self.designs.items():
+        for name, values in self.candidates.items():
             offset = inputs.pop(f"{name}_offset", np.zeros(count, values.dtype))
             inputs[name] = values + offset.reshape(-1, *[1] * values.ndim)
         return inputs
@@ -158,9 +129,9 @@ class Draws:
         return {name: distribution.transform(part) for (name, distribution), part in parts}
 
     def _draw(self, members: range) -> Arrays:
-        if self.design != "random" and self.dimension:
+        if self.sampling != "random" and self.dimension:
             key = (self.seed, self.stream, self.replicates, self.dimension)
-            points = sobol(*key, members) if self.design == "sobol" else _hypercubes(*key, self.count)[members]
+            points = sobol(*key, members) if self.sampling == "sobol" else _hypercubes(*key, self.count)[members]
             return self.transform(points) | {"": np.array(members)}
         blocks = [self._block(block) for block in range(members.start // BLOCK, (members.stop - 1) // BLOCK + 1)]
         rows = slice(members.start % BLOCK, members.start % BLOCK + len(members))
@@ -173,31 +144,6 @@ class Draws:
         draws = {name: distribution.draw(random, BLOCK) for name, distribution in self.distributions.items()}
         places = random.integers(self.population, size=BLOCK) if self.population else block * BLOCK + np.arange(BLOCK)
         return draws | {"": places}
-
-
-@dataclass(frozen=True, eq=False)
-class Chosen:
-    """Some of the members of other points."""
-
-    source: Points
-    chosen: np.ndarray
-
-    @property
-    def count(self) -> int:
-        return len(self.chosen)
-
-    @property
-    def axes(self) -> tuple[Axis, ...]:
-        return self.source.axes
-
-    def identity(self) -> dict[str, Any]:
-        return self.source.identity() | {"chosen": digest(self.chosen)}
-
-    def inputs(self, members: range, batch: int) -> Iterator[Arrays]:
-        for start in members[::batch]:
-            indices = self.chosen[start : min(start + batch, members.stop)].tolist()
-            singles = [member_inputs(self.source, index) for index in indices]
-            yield {name: np.concatenate([single[name] for single in singles]) for name in singles[0]}
 
 
 def sobol(seed: int, stream: Stream, replicates: int, dimension: int, members: range) -> np.ndarray:

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, cast
 import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, StrictInt
 
-from shoal.core.distributions import Choice, Named, Uniform
+from shoal.core.distributions import Choice, Distribution, Named, Uniform
 from shoal.core.errors import ShoalError, suggestion
-from shoal.core.problem import Distribution, Problem
+from shoal.core.problem import Problem
 from shoal.core.settings import check
 from shoal.ensemble.io.inputs import check_array, check_inputs, read_arrays
 from shoal.ensemble.sampling.draws import Listed

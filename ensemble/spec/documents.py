@@ -1,18 +1,17 @@
 """Reading users' YAML files into checked objects."""
 
-import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from charset_normalizer import from_bytes
 from pydantic import BaseModel, ConfigDict, model_validator
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from shoal.core.errors import ShoalError, suggestion
 from shoal.core.settings import Checked, check
+from shoal.ensemble.io.text import read_text
 
 Source = str | Path | Mapping[str, Any]
 
@@ -62,17 +61,6 @@ def load(source: Source, what: str) -> tuple[Mapping[str, Any], Path]:
     if not isinstance(values, Mapping):
         raise ShoalError(f"{path} holds no keys: write one 'key: value' on each line")
     return values, path.absolute().parent
-
-
-def read_text(path: Path) -> str:
-    """As Unicode with or without a byte-order mark, or as Windows saves it."""
-    # The first of these encodings that fits is right. Judging the text as prose would garble a short table, so the
-    # sample that is judged is one character, and no verdict on it rules an encoding out.
-    options: dict[str, Any] = {"steps": 1, "chunk_size": 1, "threshold": math.inf, "preemptive_behaviour": False}
-    text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], **options).best()
-    if text is None:
-        raise ShoalError(f"{path} is not readable text: save it as UTF-8")
-    return str(text)
 
 
 def parse_setting(text: str) -> tuple[str, Any]:

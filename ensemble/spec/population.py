@@ -1,4 +1,4 @@
-"""From a study's `inputs`, `designs` and `offsets` to the points of its members."""
+"""From a study's `inputs`, `designs` and `offsets` to the draws of its members."""
 
 import dataclasses
 from collections.abc import Collection, Mapping
@@ -9,16 +9,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from shoal.core.distributions import Distribution
 from shoal.core.errors import ShoalError, suggestion
-from shoal.core.model import Model
-from shoal.core.problem import Arrays, Distribution, Problem, setting_names, units_of
+from shoal.core.problem import Arrays, Problem, member_shape, setting_names
 from shoal.core.progress import Report, note, silent
-from shoal.ensemble.io.inputs import check_array, choose_form, member_shape, read_arrays, read_input, select
+from shoal.ensemble.io.inputs import check_array, choose_form, read_arrays, read_input, select
 from shoal.ensemble.io.members import line_up
 from shoal.ensemble.io.naming import Wanted
 from shoal.ensemble.io.tables import Table
 from shoal.ensemble.io.variables import columns_of, labelled, pick
-from shoal.ensemble.running.function import Function
 from shoal.ensemble.sampling.draws import Draws, Listed
 from shoal.ensemble.spec.distributions import build_input, is_grid
 from shoal.ensemble.spec.study import MOST_MEMBERS, Study
@@ -29,10 +28,9 @@ _LARGEST_HYPERCUBE = 30_000_000
 
 
 def build_draws(
-    study: Study, model: Model | Function, base: Path, report: Report = silent
+    study: Study, problem: Problem, base: Path, report: Report = silent
 ) -> tuple[Draws, dict[str, list[Any]]]:
     """The members, and every column of the table of designs. `report` is told which columns of a file were used."""
-    problem = model.problem
     specs = _columns(study.inputs, problem, base, "inputs", report)[0]
     columns, labels = _columns({} if study.designs is None else study.designs, problem, base, "designs", report)
     offsets = {f"{name}_offset": spec for name, spec in study.offsets.items()}
@@ -40,8 +38,7 @@ def build_draws(
     # Offsets belong to members, so their labels are matched with those of the inputs.
     lined = line_up(problem, specs | offsets)
     specs, columns = {name: lined[name] for name in specs}, line_up(problem, columns)
-    if isinstance(model, Function):
-        problem = model.bound({name: member_shape(spec) for name, spec in (specs | columns).items()})
+    problem = problem.with_inputs(specs | columns)
     _check_names(study, problem, specs, columns)
     built = {name: build_input(problem, name, spec, base, f"inputs.{name}") for name, spec in specs.items()}
     for name in offsets:
@@ -77,7 +74,7 @@ def _check_names(study: Study, problem: Problem, specs: Collection[str], columns
 
 
 def check_hypercube(draws: Draws) -> None:
-    if draws.design == "lhs" and draws.count * draws.dimension > _LARGEST_HYPERCUBE:
+    if draws.sampling == "lhs" and draws.count * draws.dimension > _LARGEST_HYPERCUBE:
         most = _LARGEST_HYPERCUBE // draws.dimension
         raise ShoalError(f"a Latin hypercube of these inputs holds at most {most:,} members: use 'design: sobol'")
 
@@ -93,7 +90,7 @@ def _resolve(problem: Problem, name: str, spec: Any, base: Path, report: Report)
     if isinstance(spec, Mapping) and not (field and isinstance(spec, xr.Dataset)):
         return spec
     given = spec if isinstance(spec, xr.Dataset) else {name: spec}
-    return select(problem, given, Wanted([name], units_of(problem)), name)[name]
+    return select(problem, given, Wanted([name], problem.units), name)[name]
 
 
 def _columns(

@@ -11,14 +11,17 @@ import pytimeparse2
 import xarray as xr
 from pydantic import BeforeValidator, Field, InstanceOf, PositiveFloat, TypeAdapter, model_validator
 
-from shoal.ensemble.sampling.draws import Design
+from shoal.core.model import Model
+from shoal.ensemble.sampling.draws import Sampling
 from shoal.ensemble.spec.documents import Document
 
 MOST_MEMBERS = 100_000_000
 
 _OneOrMore = BeforeValidator(lambda given: [given] if np.isscalar(given) else given)
 _Numbers = Annotated[tuple[float, ...], _OneOrMore]
-_Name = Annotated[str | Callable[..., Any], BeforeValidator(lambda given: given if callable(given) else str(given))]
+_Name = Annotated[
+    str | InstanceOf[Model] | Callable[..., Any], BeforeValidator(lambda n: str(n) if isinstance(n, Path) else n)
+]
 _Columns = InstanceOf[pd.DataFrame] | InstanceOf[xr.Dataset] | dict[str, Any] | Path
 _Members = Annotated[int, Field(ge=1, le=MOST_MEMBERS)]
 
@@ -54,10 +57,6 @@ class Correction(Document):
     validation: Path | None = None
 
 
-class Sensitivity(Document):
-    members: Annotated[_Members, Field(ge=64)] | None = None
-
-
 class Study(Document):
     model: _Name
     problem: dict[str, Any] = Field(default_factory=dict)
@@ -67,7 +66,7 @@ class Study(Document):
     members: _Members | None = None
     tolerance: dict[str, PositiveFloat] = Field(default_factory=dict)
     seed: int = Field(0, ge=0)
-    design: Design = "random"
+    design: Sampling = "random"
     replicates: int = Field(16, ge=16, le=1024)
     times: _Numbers | None = None
     keep: Literal["fields", "quantities"] = "fields"
@@ -77,7 +76,6 @@ class Study(Document):
     # None stands for the default, which depends on the model; `corrected` is false for `none`.
     correct_with: Correction | None = None
     corrected: bool = Field(True, exclude=True)
-    sensitivity: Sensitivity | None = None
     guard: Literal["physics", "range"] | None = None
     solver_budget: Annotated[float, _duration(60), Field(ge=0)] = 10.0
     timeout: Annotated[float, _duration(1), Field(gt=0)] | None = None
@@ -89,12 +87,10 @@ class Study(Document):
         values = dict(given)
         if (correction := values.get("correct_with")) in ("none", False):
             values |= {"correct_with": None, "corrected": False}
-        elif isinstance(correction, str | Path) or callable(correction):
+        elif isinstance(correction, str | Path | Model) or callable(correction):
             values["correct_with"] = {"model": correction}
         if isinstance(inputs := values.get("inputs"), Mapping) and not isinstance(inputs, xr.Dataset):
             values["inputs"] = {name: _unquoted(value) for name, value in inputs.items()}
-        if isinstance(values.get("sensitivity"), bool):
-            values["sensitivity"] = {} if values["sensitivity"] else None
         if isinstance(problem := values.get("problem"), Mapping) and hasattr(values.get("inputs", {}), "keys"):
             uncertain = {k: v for k, v in problem.items() if isinstance(v, Mapping) and "distribution" in v}
             for name in uncertain.keys() & set(values.get("inputs", {})):

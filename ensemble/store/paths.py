@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-import uuid
 from pathlib import Path
 from typing import Any, cast
 from urllib.parse import urlsplit
@@ -56,19 +55,6 @@ class DurableStore(LocalStore):
 
 def zarr_store(path: Path) -> Any:
     return FsspecStore.from_url(str(path), {"use_listings_cache": False}) if is_remote(path) else DurableStore(path)
-
-
-def write_file(path: Path, content: bytes) -> None:
-    """It appears whole, whoever else writes it."""
-    if is_remote(path):
-        path.write_bytes(content)
-        return
-    path.parent.mkdir(exist_ok=True)
-    with (draft := path.with_name(f"{uuid.uuid4().hex}.partial")).open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
 
 
 def remove(path: Path) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from shoal.core.errors import ShoalError
-from shoal.core.model import Device, Needs, Unrestricted, failures, fill
+from shoal.core.model import Device, Model, Needs, failures, fill
 from shoal.core.problem import Arrays, Variable
 from shoal.physics.burgers import Burgers
 from shoal.physics.fields import answer
@@ -30,7 +30,7 @@ _LAUNCH_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class FenicsSolver(Unrestricted):
+class FenicsSolver(Model):
     """`cells` per side and `step` follow each member's state unless they are given.
 
     `tolerance` and `iterations` are those of the Krylov solver. `launcher` takes the place of `mpiexec`.

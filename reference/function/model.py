@@ -9,7 +9,7 @@ import numpy as np
 
 from shoal.core.errors import ShoalError
 from shoal.core.free_problem import FreeProblem
-from shoal.core.model import Device, Status, Unrestricted, UserCode, count_of, fail, failures, fill, rows_of
+from shoal.core.model import Device, Model, Status, UserCode, count_of, fail, failures, fill, member_key, rows_of
 from shoal.core.problem import Arrays
 from shoal.reference.function.child import Answer, Call
 from shoal.reference.function.process import Lost
@@ -39,22 +39,15 @@ class Profile:
     sharing: str
 
 
-@dataclass(frozen=True)
-class Limits:
-    """The seconds that one member may take, and how many members of a batch may crash or hang before it is given up."""
-
-    timeout: float = math.inf
-    losses: float = math.inf
-
-
 @dataclass(frozen=True, eq=False)
-class FunctionModel(Unrestricted):
-    """`probed` has the results of the members on which it was tried, by `member_key`. Each is used once."""
+class FunctionModel(Model):
+    """`timeout` and `losses` are a `Trial`'s. `probed` has its results, by `member_key`, and each is used once."""
 
     runner: Runner
     problem: FreeProblem
     profile: Profile
-    limits: Limits
+    timeout: float
+    losses: float
     probed: dict[bytes, Result] = field(default_factory=dict)
 
     method: ClassVar[str] = "a Python function"
@@ -95,13 +88,13 @@ class FunctionModel(Unrestricted):
             rows = waiting.pop()
             try:
                 call = Call(as_floats(rows_of(inputs, rows), floats), exclusive=bool(self.profile.sharing))
-                answer = self.runner.call(call, self.limits.timeout)
+                answer = self.runner.call(call, self.timeout)
             except Lost as lost:
                 if rows.stop - rows.start > 1:
                     waiting += _cut(rows, math.ceil((rows.stop - rows.start) / _PARTS_AFTER_A_LOSS))
                     continue
                 answer, losses = Answer([(slice(0, 1), str(lost))]), losses + 1
-                if losses > self.limits.losses:
+                if losses > self.losses:
                     raise ShoalError(
                         f"{self.name} {lost} on over {losses - 1:,} members: mend it, or raise max_failed"
                     ) from None
@@ -130,10 +123,6 @@ class FunctionModel(Unrestricted):
 def needs_integers(result: Result) -> bool:
     """Whether it is how Python and NumPy refuse a float as an index or a count."""
     return isinstance(result, str) and result.startswith(("raised TypeError", "raised IndexError"))
-
-
-def member_key(inputs: Arrays, row: int) -> bytes:
-    return b"".join(inputs[name][row].tobytes() for name in sorted(inputs))
 
 
 def as_floats(inputs: Arrays, names: Sequence[str]) -> Arrays:

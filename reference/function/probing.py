@@ -4,17 +4,17 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from shoal.core.errors import ShoalError
-from shoal.core.model import rows_of
+from shoal.core.model import Trial, member_key, rows_of
 from shoal.core.problem import Arrays
 from shoal.reference.function.child import Answer, Call
 from shoal.reference.function.files import change_times
-from shoal.reference.function.model import Profile, Result, as_floats, member_key, needs_integers
+from shoal.reference.function.model import Profile, Result, as_floats, needs_integers
 from shoal.reference.function.process import Lost
 from shoal.reference.function.runner import Runner
 
@@ -30,11 +30,11 @@ _BATCHED_BELOW, _KEPT_FROM = 1e-3, 1e-4
 
 
 class Probe:
-    """`take` gives the inputs of a range of the `count` members. What is run is kept in `results`."""
+    """What is run is kept in `results`."""
 
-    def __init__(self, runner: Runner, take: Callable[[range], Arrays], count: int, timeout: float) -> None:
+    def __init__(self, runner: Runner, trial: Trial) -> None:
         self.results: dict[bytes, Result] = {}
-        self._runner, self._take, self._count, self._timeout = runner, take, count, timeout
+        self._runner, self._take, self._count, self._timeout = runner, trial.take, trial.count, trial.timeout
         self._floats: tuple[str, ...] = ()
         self._sharing, self._logs = "", frozenset[str]()
 

@@ -13,6 +13,8 @@ from shoal.reference.function.files import change_times, changed_at, file_digest
 from shoal.reference.function.objects import object_digest, pickle_by_value
 from shoal.reference.function.process import Process
 
+_FOR_PEOPLE = {".html", ".png", ".pdf", ".svg", ".md", ".log", ".ipynb"}
+
 
 class Runner:
     """Each thread that calls gets a process to itself, which is kept for later calls.
@@ -73,7 +75,7 @@ class Runner:
 
     def may_have_changed(self, files: Mapping[str, str], since: float) -> bool:
         """Whether something has changed since that time that a program or a compiled library could read unseen."""
-        times = list(change_times(self.folders).values())
+        times = [time for path, time in change_times(self.folders).items() if path.suffix not in _FOR_PEOPLE]
         for folder in installed():
             with contextlib.suppress(OSError):
                 times += [changed_at(Path(folder))] if "-packages" in folder else []

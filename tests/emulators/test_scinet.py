@@ -6,7 +6,7 @@ import pytest
 
 import shoal
 from shoal.emulators.regression.config import random_split
-from shoal.ensemble.methods.explanation import draw_explanation
+from shoal.ensemble.report.explanations import draw_explanation
 from shoal.physics.levee import Levee
 from support import Interrupt, files, interrupt_at
 

@@ -12,10 +12,8 @@ import shoal
 from shoal.emulators.stepping.training.config import Purpose, Schedule, generator
 from shoal.emulators.stepping.training.process_group import ProcessGroup
 from shoal.emulators.stepping.training.trainer import Trainer
-from shoal.ensemble.methods.stepping import Recipe, plan_course
 from shoal.ensemble.methods.training import plan_recipe
 from shoal.ensemble.running.catalogue import shipped
-from shoal.ensemble.spec.documents import read
 from shoal.physics.measures import relative_error
 from support import ENVIRONMENT, ROOT, Interrupt, files, interrupt_at, states
 
@@ -61,12 +59,11 @@ import json, sys, torch
 from pathlib import Path
 from shoal.emulators.stepping.training.process_group import ProcessGroup
 from shoal.emulators.stepping.training.trainer import Trainer
-from shoal.ensemble.spec.documents import read
-from shoal.ensemble.methods.stepping import Recipe, plan_course
+from shoal.ensemble.methods.training import plan_recipe
 folder, rank, size = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 torch.distributed.init_process_group("gloo", (folder / f"meet{size}").as_uri(), rank=rank, world_size=size)
 for name, recipe in json.loads(sys.argv[4]).items():
-    trainer = Trainer(plan_course(*read(Recipe, recipe)), folder, ProcessGroup(rank=rank, size=size))
+    trainer = Trainer(plan_recipe(recipe)), folder, ProcessGroup(rank=rank, size=size).config
     trainer.take_step()  # the last layer starts at zero, which hides every other gradient
     trainer.compute_gradient()
     torch.save({k: p.grad for k, p in trainer.network.named_parameters()}, folder / f"{name}-{rank}-{size}.pt")
@@ -111,7 +108,7 @@ def test_a_diverging_run_stops_and_keeps_its_last_good_weights(recipe, tmp_path,
 
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("paper_*.yaml")), ids=lambda path: path.stem)
 def test_the_papers_recipes_have_its_schedule_and_take_steps(path, tmp_path):
-    config = plan_course(*read(Recipe, path))
+    config = plan_recipe(path).config
     schedule = config.schedule
     assert schedule.steps * schedule.batch == 8192 * 120
     assert [schedule.rate(step) for step in (0, schedule.steps - 1)] == pytest.approx([1e-3, 1e-3 * 0.995**119])
@@ -135,7 +132,7 @@ def test_loading_a_folder_runs_no_code_from_it(tmp_path):
 
 
 def test_unrolls_are_random_and_grow(recipe):
-    schedule = plan_course(*read(Recipe, recipe | {"steps": 400, "unroll": [1, 4]})).schedule
+    schedule = plan_recipe(recipe | {"steps": 400, "unroll": [1, 4]}).config.schedule
     unrolls = [schedule.draw_unroll(step, generator(0, Purpose.SCHEDULE, step)) for step in range(400)]
     assert [set(unrolls[start : start + 100]) for start in (0, 100, 300)] == [{1}, {1, 2}, {1, 2, 3, 4}]
 

@@ -170,7 +170,7 @@ def test_a_script_extends_its_own_store_from_another_process():
     ],
 )
 def test_a_random_function_runs_and_resumes(noise, monkeypatch):
-    monkeypatch.setattr("shoal.ensemble.store.store.shard_size", lambda plan: 50)
+    monkeypatch.setattr("shoal.ensemble.running.plan.Plan.shard_size", lambda plan: 50)
     seeded = "import random, numpy as np\nrng = np.random.default_rng(0); np.random.seed(0); random.seed(0)"
     write_module("m", f"{seeded}\ndef f(x): return {{'y': {noise}, 'same': x}}")
     study = STUDY | {"members": 400}
@@ -246,7 +246,7 @@ def test_an_edited_equation_is_solved_as_it_is_now_and_its_emulator_refused():
     write_module("speed", "K = 2")
     assert shoal.run(study, "new.zarr")["statistics/peak_mean"][-1] == pytest.approx(np.exp(-2), rel=1e-3)
     assert_refused(study, "model: they differ")
-    with pytest.raises(shoal.ShoalError, match="was not trained on decay:rate as it is now"):
+    with pytest.raises(shoal.ShoalError, match="trained from another recipe or equation"):
         shoal.train(recipe, "model", workers=0)
     with pytest.raises(shoal.ShoalError, match="decay:rate has changed since model was trained"):
         shoal.load("model")

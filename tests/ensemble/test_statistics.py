@@ -1,5 +1,4 @@
 import dataclasses
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -9,12 +8,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import shoal
-from shoal.core.progress import silent
 from shoal.ensemble.estimators.moments import Moments
-from shoal.ensemble.methods.setup import set_up_study
-from shoal.ensemble.methods.study import run_study
-from shoal.ensemble.running.workers import Threads
 from shoal.physics.burgers import Burgers
+from shoal.reference.burgers_solver import BurgersSolver
 
 pytestmark = pytest.mark.usefixtures("small_shards")
 
@@ -69,11 +65,8 @@ class Offset(Burgers):
 
 def run_with(evaluate, study, out):
     """Run a study on a stand-in model with float64 outputs."""
-    plan = set_up_study(study | {"model": "burgers/solver", "problem": {"grid": 16}, "times": [1]})
-    model = type("StandIn", (type(plan.own),), {"evaluate": lambda self, inputs, *_: evaluate(inputs["initial"])})
-    with Threads() as threads:
-        plan = dataclasses.replace(plan, model=model(Offset(grid=16)))
-        return run_study(plan, out, lambda *_: nullcontext(threads), silent)
+    model = type("StandIn", (BurgersSolver,), {"evaluate": lambda self, inputs, *_: evaluate(inputs["initial"])})
+    return shoal.run(study | {"model": model(Offset(grid=16)), "times": [1]}, out, workers=0)
 
 
 def offset_outputs(initial):

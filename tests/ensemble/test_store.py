@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shoal
-from shoal.ensemble.methods.setup import set_up_study
-from shoal.ensemble.store.group import Store, shard_size
+from shoal.ensemble.methods.study import load_study
+from shoal.ensemble.store.group import Group
 from shoal.ensemble.store.lock import lock_output
 from support import Interrupt, files, interrupt_at, states
 
@@ -21,8 +21,8 @@ either_keep = pytest.mark.parametrize("keep", ["fields", "quantities"])
 @pytest.fixture
 def written(monkeypatch):
     """The indices of the shards that have been written."""
-    indices, write = [], Store.write
-    monkeypatch.setattr(Store, "write", lambda store, index, *rest: (write(store, index, *rest), indices.append(index)))
+    indices, write = [], Group.write
+    monkeypatch.setattr(Group, "write", lambda store, index, *rest: (write(store, index, *rest), indices.append(index)))
     return indices
 
 
@@ -41,7 +41,7 @@ def test_a_store_opens_with_plain_xarray_and_holds_what_was_evaluated(study, tmp
 
 
 def test_members_of_a_seed_never_change():
-    plan = set_up_study({"model": "burgers/stencil", "members": 1})
+    plan = load_study({"model": "burgers/stencil", "members": 1})
     assert next(plan.draws.inputs(range(300, 301), 1))["initial"][0, :, 5, 7] == pytest.approx(
         [0.82130, -0.51943], abs=1e-5
     )
@@ -49,14 +49,14 @@ def test_members_of_a_seed_never_change():
 
 @given(st.integers(0, 700), st.integers(1, 300), st.integers(1, 400))
 def test_a_member_depends_on_its_index_alone(start, count, batch):
-    plan = set_up_study({"model": "burgers/solver", "members": 1, "problem": {"grid": 16}})
+    plan = load_study({"model": "burgers/solver", "members": 1, "problem": {"grid": 16}})
     drawn = np.concatenate([inputs["initial"] for inputs in plan.draws.inputs(range(start, start + count), batch)])
     np.testing.assert_array_equal(drawn, next(plan.draws.inputs(range(1000), 1000))["initial"][start : start + count])
 
 
 def test_shards_are_bounded_and_spread_a_study():
     def size(**study):
-        return shard_size(set_up_study({"model": "burgers/stencil"} | study).plan)
+        return load_study({"model": "burgers/stencil"} | study).plan.shard_size()
 
     assert 16e6 < size(members=10**6) * 11 * 2 * 64 * 64 * 4 <= 32e6
     assert 4096 / size(members=4096, keep="quantities") >= 16

@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 from scipy import stats
 
 import shoal
-from shoal.ensemble.methods.setup import set_up_study
+from shoal.ensemble.methods.study import load_study
 from support import ROOT, UNIT, Interrupt, files, interrupt_at, states
 
 OWN = ROOT / "examples" / "own"
@@ -39,7 +39,7 @@ def exact(x):
 
 
 def drawn(study, members=None):
-    draws = set_up_study({"model": echo} | study).draws
+    draws = load_study({"model": echo} | study).draws
     return next(draws.inputs(members or range(draws.count), draws.count))
 
 
@@ -178,7 +178,8 @@ def test_a_tolerance_is_met_by_fresh_members_and_its_plan_is_stored(corrected, t
     assert 1e-3 < (statistics["q_mean_high"] - statistics["q_mean"]).item() <= 2e-3
     assert abs(statistics["q_mean"] - 0.5) < 3e-3
     assert (tree["members"].sizes["member"], tree["audit"].sizes["member"]) == (sizing["members"], sizing["pairs"])
-    monkeypatch.setattr("shoal.ensemble.methods.tolerance.run_pilot", None)
+    assert tree["pilot_audit"].sizes["member"] == 32
+    monkeypatch.setattr("shoal.ensemble.running.evaluation.run_shard", None)
     assert shoal.run(study | {"quantiles": [0.1]}, tmp_path / "study.zarr", workers=0).attrs["sizing"] == sizing
 
 
@@ -203,7 +204,7 @@ def test_the_budget_stops_a_study_before_it_begins(tmp_path):
 
 
 def test_the_budget_also_stops_members_that_fail_unforeseen(corrected, tmp_path, monkeypatch):
-    monkeypatch.setattr("shoal.ensemble.store.store.shard_size", lambda plan: 100)
+    monkeypatch.setattr("shoal.ensemble.running.plan.Plan.shard_size", lambda plan: 100)
     study = corrected | {
         "model": lambda x: {"q": np.where(x < 0.5, x, np.nan)},
         "solver_budget": "30 s",
@@ -337,7 +338,7 @@ def test_a_report_is_self_contained_and_its_text_is_text(tmp_path):
     pd.DataFrame({evil: [evil, "b"], "a": [1, 2], "n": [3, 3]}).to_csv(tmp_path / "designs.csv", index=False)
     study = {"model": "levee/scinet", "designs": tmp_path / "designs.csv", "offsets": {"a": UNIT}, "members": 64}
     study |= {
-        "correct_with": {"model": "levee/scinet", "members": 8},
+        "correct_with": {"members": 8},
         "sensitivity": {"members": 64},
         "exceedance": {"d_star": 0.535},
     }

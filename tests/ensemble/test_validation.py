@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import shoal
-from shoal.ensemble.store.group import Store
+from shoal.ensemble.store.group import Group
 from shoal.physics.measures import relative_error
 from support import NEEDS_FENICS, Interrupt, frames, interrupt_at, start
 
@@ -31,9 +31,9 @@ def test_the_figures_are_those_of_the_stored_members(tmp_path):
 
 
 def test_reference_solves_are_kept_resumed_and_shared(tmp_path, monkeypatch):
-    monkeypatch.setattr("shoal.ensemble.store.store.shard_size", lambda plan: 2)
-    written, write, out = [], Store.write, tmp_path / "v.zarr"
-    monkeypatch.setattr(Store, "write", lambda store, *rest: (write(store, *rest), written.append(store.group)))
+    monkeypatch.setattr("shoal.ensemble.running.plan.Plan.shard_size", lambda plan: 2)
+    written, write, out = [], Group.write, tmp_path / "v.zarr"
+    monkeypatch.setattr(Group, "write", lambda store, *rest: (write(store, *rest), written.append(store.name)))
     with pytest.raises(Interrupt):
         shoal.validate("heat/fno", "heat/solver", out, members=6, study=SHORT, progress=interrupt_at("members", 2))
     first = shoal.validate("heat/fno", "heat/solver", out, members=6, study=SHORT)

@@ -3,7 +3,6 @@ import pandas as pd
 import pytest
 
 import shoal
-from shoal.ensemble.methods.regression import LEVEE_TABLE
 from shoal.physics.levee import Levee
 from shoal.reference.boussinesq.basin import Basin
 
@@ -25,7 +24,7 @@ def test_d_star_is_that_of_funwave_and_of_the_shipped_table():
     np.testing.assert_allclose(answer["d_star"][1:], [0.52870, 0.536648, 0.537084, 0.520377, 0.516101], atol=7e-4)
     assert answer["peak_at_end"].values.tolist() == [0, 0, 1, 1, 0, 0]
     np.testing.assert_allclose(answer["gauge"].max("gauge_time"), answer["d_star"], atol=3e-4)
-    table = pd.read_csv(LEVEE_TABLE).set_index(["a", "n"])
+    table = pd.read_csv(Levee.table).set_index(["a", "n"])
     assert len(table) == 12_006
     np.testing.assert_allclose(
         answer["d_star"], table.loc[list(zip(*pairs.values(), strict=True)), "d_star"], atol=5e-6

@@ -12,7 +12,6 @@ from shoal.core.errors import ShoalError
 from shoal.core.model import Device
 from shoal.core.problem import Arrays
 from shoal.emulators.stepping.architectures import Engine, Estimator, on_another_grid, resampled
-from shoal.physics.custom import CustomEquation
 from shoal.physics.fields import FieldProblem
 
 if TYPE_CHECKING:
@@ -37,8 +36,8 @@ class _Convolutional:
     invariances: ClassVar[tuple[str, ...]] = ()
 
     def check(self, problem: FieldProblem) -> None:
-        if self.comoving and (problem.name != "burgers" or self.history > 1):
-            raise ShoalError("comoving rests on the Galilean symmetry of one Burgers state: drop it, or the history")
+        if self.comoving and (not problem.is_galilean or self.history > 1):
+            raise ShoalError("comoving rests on the Galilean symmetry of one state of a flow: drop it, or the history")
 
     def build(self, problem: FieldProblem) -> "Network":
         raise NotImplementedError
@@ -56,8 +55,8 @@ class _Convolutional:
         return on_another_grid(run, problem.grid, _inner_grid(trained, problem))
 
     def can_estimate(self, problem: FieldProblem) -> bool:
-        """Defects miss the error of the grid itself. A user's equation alone is solved on that same grid."""
-        return isinstance(problem, CustomEquation)
+        """Defects miss the error of the grid itself."""
+        return problem.solved_on_its_grid
 
     def estimator(
         self, trained: FieldProblem, problem: FieldProblem, step: float, weights: Arrays, device: Device, limit: float

@@ -9,8 +9,9 @@ import torch
 
 from shoal.core.problem import Arrays, settings_of
 from shoal.core.progress import Progress, Report
-from shoal.emulators.folder import Range, Residuals, SteppingCard, reduce_errors
+from shoal.core.residuals import Residuals, reduce_errors
 from shoal.emulators.stepping.architectures import load_architecture
+from shoal.emulators.stepping.emulator import Range, SteppingCard
 from shoal.emulators.stepping.networks.network import Network, setting_tensors
 from shoal.emulators.stepping.training.config import Case, ResidualLossConfig, TrainingConfig
 from shoal.emulators.stepping.training.process_group import ProcessGroup

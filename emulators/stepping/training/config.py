@@ -10,9 +10,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from shoal.core.distributions import Distribution
 from shoal.core.errors import ShoalError
 from shoal.core.model import Model, Status
-from shoal.core.problem import Distribution
 from shoal.physics.fields import FieldProblem
 from shoal.physics.schemes import Scheme
 

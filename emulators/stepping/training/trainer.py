@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 
 from shoal.core.errors import ShoalError
+from shoal.core.files import write_atomically
 from shoal.core.progress import Progress, Report
 from shoal.emulators.curves import draw_curves
-from shoal.emulators.folder import CHECKPOINT, DIVERGED, write_atomically, write_folder
+from shoal.emulators.folder import CHECKPOINT, DIVERGED, write_folder
 from shoal.emulators.optimisation import arithmetic, make_optimizer, write_checkpoint
 from shoal.emulators.stepping.architectures import load_architecture
 from shoal.emulators.stepping.training.assessment import Validation, assess

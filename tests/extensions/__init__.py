@@ -1,0 +1,1 @@
+"""Additions to Shoal that change none of its code."""
