@@ -119,9 +119,10 @@ def shipped():
 
 
 @app.command()
-def splits(workers: Workers = None, address: Address = None):
+def splits(epochs: int | None = None, workers: Workers = None, address: Address = None):
     """The shipped recipe on other random splits, on held-out intervals of a, and beyond the trained range."""
     config = plan_recipe(HERE / "levee_scinet.yaml").config
+    config = dataclasses.replace(config, epochs=epochs or config.epochs)
     size = np.abs(config.inputs["a"])
     jobs = [(f"random, seed {seed}", resplit(config, 2000, seed)) for seed in (1, 2)]
     jobs.append(
