@@ -1,8 +1,7 @@
 """Kinds of initial state that people type in, for `survey.py`.
 
 A kind maps the (x, y) nodes, a whole wavenumber `k`, a width `w` and a random generator to the fields (u, v).
-The stencil's error estimate was fitted on `TUNING` alone. It was made stricter after a miss on the crossed waves of
-`FINAL`, and the `FRESH` kinds were then written to measure the result.
+The stencil's error estimate was tuned on `TUNING`. `FINAL` is for measuring it, and nothing may be tuned on that.
 """
 
 import zlib
@@ -56,8 +55,6 @@ TUNING = {
         gaussian_filter(r.normal(size=x.shape), 12 * w, mode="wrap") for _ in "uv"
     ],
     "noisy wave": lambda x, y, k, w, r: wave(x, k) + r.normal(0, w / 2, (2, *x.shape)),
-}
-FINAL = {
     "crossed waves": lambda x, y, k, w, r: (wave(y, k), wave(x, k)),
     "product of sines": lambda x, y, k, w, r: (wave(x, k) * wave(y, k),) * 2,
     "half sine": lambda x, y, k, w, r: (sin(pi * x) * sin(pi * y), sin(pi * k * x) * sin(pi * y)),
@@ -80,8 +77,6 @@ FINAL = {
     "double shear layer": lambda x, y, k, w, r: (tanh((0.25 - abs(y - 0.5)) * 5 / w), 0.05 * wave(x)),
     "salt and pepper": lambda x, y, k, w, r: r.random((2, *x.shape)) < w / 3,
     "red noise": lambda x, y, k, w, r: r.normal(size=(2, *x.shape)).cumsum(1).cumsum(2),
-}
-FRESH = {
     "cosine cells": lambda x, y, k, w, r: (cos(2 * pi * k * x) + wave(y, k), wave(x, k) - cos(2 * pi * k * y)),
     "unequal crossed waves": lambda x, y, k, w, r: (wave(y, k + 1), 0.5 * wave(x, k)),
     "skew shear": lambda x, y, k, w, r: (wave(x + y, k), -wave(x - y, k)),
@@ -92,6 +87,39 @@ FRESH = {
     "cross": lambda x, y, k, w, r: (abs(y - 0.5) < w / 2, abs(x - 0.5) < w / 2),
     "solid rotation": lambda x, y, k, w, r: swirl(x, y, radius(x, y) < w + 0.1),
     "staircase": lambda x, y, k, w, r: (np.floor(4 * x), np.floor(3 * y)),
+}
+FINAL = {
+    "Cole-Hopf cells": lambda x, y, k, w, r: (
+        np.array([cos(2 * pi * k * x) * wave(y, k), wave(x, k) * cos(2 * pi * k * y)])
+        / (1 + 2 * w + wave(x, k) * wave(y, k))
+    ),
+    "exponential of a sine": lambda x, y, k, w, r: (exp(2 * wave(x, k)), exp(wave(x + y))),
+    "three plane waves": lambda x, y, k, w, r: (wave(x, k) + wave(x + y) + wave(y - 2 * x), wave(y + 0.2, k + 1)),
+    "modulated wave": lambda x, y, k, w, r: (wave(x + w * wave(y), k), wave(y + w * wave(x), k)),
+    "clipped sine": lambda x, y, k, w, r: np.clip([wave(x, k), wave(x - y, k)], -2 * w, 2 * w),
+    "N-wave": lambda x, y, k, w, r: ((x - 0.5) * exp(-(((x - 0.5) / w) ** 2)), 0 * x),
+    "soliton": lambda x, y, k, w, r: (np.cosh((x - 0.3) * 2 / w) ** -2, 0.5 * np.cosh((y - 0.6) * 2 / w) ** -2),
+    "parabolic channel": lambda x, y, k, w, r: (4 * y * (1 - y), w * wave(x, k) * sin(pi * y)),
+    "pyramid": lambda x, y, k, w, r: (np.maximum(w + 0.1 - np.maximum(abs(x - 0.5), abs(y - 0.5)), 0),) * 2,
+    "Mexican hat": lambda x, y, k, w, r: ((1 - 2 * (radius(x, y) / w) ** 2) * bump(x, y, w), bump(x, y, w)),
+    "triangular patch": lambda x, y, k, w, r: np.multiply.outer([1, 0.3], (x > 0.2) & (y > 0.2) & (x + y < 0.7 + w)),
+    "opposed slabs": lambda x, y, k, w, r: (sign(0.5 - x) * (abs(x - 0.5) < 0.3) * (abs(y - 0.5) < w), 0 * x),
+    "diagonal stripes": lambda x, y, k, w, r: (wave(x + y + 1e-3, k) > 0, wave(x - y + 1e-3) > 0),
+    "lid": lambda x, y, k, w, r: (y > 1 - w, 0 * x),
+    "explosion": lambda x, y, k, w, r: np.array([x - 0.5, y - 0.5]) * (radius(x, y) < w) / (radius(x, y) + 0.01),
+    "spiral": lambda x, y, k, w, r: swirl(
+        x, y, bump(x, y, 0.25) * sin(np.arctan2(y - 0.5, x - 0.5) + radius(x, y) / w * 4)
+    ),
+    "cat's eyes": lambda x, y, k, w, r: (
+        np.array([np.sinh(2 * wave(y)), 0.8 * wave(x, k)]) / (np.cosh(2 * wave(y)) + 0.8 * cos(2 * pi * k * x))
+    ),
+    "scattered bumps": lambda x, y, k, w, r: sum(
+        r.normal(size=(2, 1, 1)) * bump(x + dx, y + dy, w / 2) for dx, dy in r.uniform(-0.35, 0.35, (k + 3, 2))
+    ),
+    "thresholded noise": lambda x, y, k, w, r: [
+        gaussian_filter(r.normal(size=x.shape), 25 * w, mode="wrap") > 0 for _ in "uv"
+    ],
+    "streaky noise": lambda x, y, k, w, r: gaussian_filter(r.normal(size=(2, *x.shape)), (0, 1.5, 40 * w), mode="wrap"),
 }
 
 

@@ -63,11 +63,12 @@ class StencilArchitecture:
     ) -> Estimator:
         """Where the estimate from the trajectory is over `limit`, runs on finer grids give sharper ones.
 
-        By the triangle inequality, a frame errs by at most its gap to a finer run's, plus that one's error.
+        A frame's error is its gap g to a finer run's, plus that one's error e. The two were never seen to correlate by
+        more than a half, which gives √(g² + ge + e²). A finer run stops at the last time that is in doubt.
         """
         run, inner = self._engine(trained, problem, step, weights, device), self._grid(problem)
         viscosity = _burgers(problem).viscosity
-        finer_grids = [grid for grid in (2 * inner, 4 * inner) if grid <= min(_FINEST / viscosity, LARGEST_GRID)]
+        finer_grids = [grid for grid in (2 * inner, 3 * inner) if grid <= min(_FINEST / viscosity, LARGEST_GRID)]
 
         def on_grid(grid: int, initial: np.ndarray, times: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
             start, (merged, asked) = resampled(initial, grid), with_strides(times, step)
@@ -85,9 +86,10 @@ class StencilArchitecture:
                     (finer,), (its_errors,) = on_grid(grid, initial[[member]], np.take(times, doubted).tolist())
                     with np.errstate(divide="ignore", invalid="ignore"):
                         gaps = relative_error(frames[member, doubted], finer)
-                    errors[member, doubted] = gaps + its_errors
-                    doubted = doubted[gaps + its_errors > limit]
-                    if not len(doubted) or gaps.max() > limit:
+                    errors[member, doubted] = _combined(gaps, its_errors)
+                    doubted = doubted[errors[member, doubted] > limit]
+                    # The next grid would about halve e. If that cannot clear the member, the solver is needed anyway.
+                    if not len(doubted) or not _combined(gaps, its_errors / 2).max() <= limit:
                         break
             return frames, errors
 
@@ -121,6 +123,10 @@ class StencilArchitecture:
         typical_speed, grid = 1.0, self._grid(problem)
         rate = step_rate(typical_speed, _burgers(problem).viscosity, grid, self.courant, self.diffusion)
         return 3e-10 * (9 + self.pairs) * grid**2 * until * rate
+
+
+def _combined(gaps: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    return np.sqrt(gaps**2 + gaps * errors + errors**2)
 
 
 def _burgers(problem: FieldProblem) -> Burgers:

@@ -1,52 +1,61 @@
-"""An estimate of the stencil's error, from its own trajectory.
+"""An estimate of the stencil's error, from the `norms` of its own trajectory.
 
-The stencil errs where the grid is too coarse for the flow. Along each axis, call the component that points along it
-*normal* and the other *tangential*. With δ a central difference, R = |δ normal| Δx/ν the cell Reynolds number of the
-local jump, and w = R² / (R² + 16) a weight that rises to 1 as a front becomes thinner than a cell, these
-norms over the grid and both axes measure that:
+The stencil errs where the grid is too coarse for the flow. All here is in grid units, and so serves every viscosity
+and grid.
 
-    front = ‖w δ normal‖     slip = ‖w δ tangential‖     shear = ‖δ tangential‖
-    ripple = ‖δ⁶ tangential‖/64     rough = ‖δ⁶q‖/64     curved = ‖δ²q‖/4
-
-The error of a frame has five sources, which add in squares:
+**For any state there is a cautious bound.** It adds five sources of error in squares:
 
 - the fronts and ripples of that frame;
 - what the initial state held near the limit of the grid, or would steepen before the first frame. It fades as the
-  spread ‖q − mean‖ does;
+  spread does;
 - a small share of that which shifts the mean, and so outlasts a flow that decays;
 - slip and shear, once for each cell that the flow crosses. The tangential component is not conserved at a front, and
   the splitting errs where the flow turns. This sum fades with the spread too;
 - the whole error of the stride before, where the flow decays fast. It may lie in longer waves than the flow does, so
   with a share s of the spread left, (1 − s) √s of it counts.
 
-The coefficients are the least that bound the error on the tuning half of `benchmarks/survey.py`, times a margin. All
-is in grid units, so they do not depend on the viscosity or the grid.
+Past a cell Reynolds number of 8 the bound is raised in proportion, as errors then grow along fronts. Its coefficients
+were chosen on the tuning states of `benchmarks/survey.py`.
+
+**For disordered flows there is a regression.** In a symmetric state, every front may meet the grid in the worst way,
+and the bound must allow for that. In a random field they meet it in all ways, so the error is an average that the norms
+predict well, and about a third of the bound. A small network gives the mean μ and the deviation σ of its logarithm, and
+the estimate is exp(μ + 3σ). That is used only for frames whose `features` lie among those that it was fitted to, by
+Mahalanobis distance. `benchmarks/fit_estimate.py` fits it.
 """
 
+import json
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 from numba import njit
 
-from shoal.physics.kernels.halo import allocate, origin, pack, pitch, plane, wrap
-from shoal.physics.kernels.simd import WIDTH, broadcast, load, store
-from shoal.physics.periodic import bounds, roughness, sixth_difference
+from shoal.emulators.stepping.stencil.norms import (
+    BEND,
+    FRONT,
+    RINGING,
+    RIPPLE,
+    SHEAR,
+    SIZE,
+    SLIP,
+    SPEED,
+    SPREAD,
+    SWAY,
+    norms,
+)
+from shoal.physics.kernels.halo import allocate
 from shoal.physics.rollout import SAME_TIME
 
-
-class _Norms(NamedTuple):
-    """Root mean squares over the grid. `speed` is half the widest range of a component."""
-
-    size: float
-    spread: float
-    speed: float
-    front: float
-    slip: float
-    shear: float
-    ripple: float
-    curved: float
+# Three affine maps, each with its offset as the last row: one that whitens the features, and the network's layers.
+REGRESSION = Path(__file__).with_name("regression.json")
+# The Mahalanobis distance that holds 99.8% of the frames of random fields, and hardly any of a typed-in state.
+RADIUS = 11.0
+# No σ is below this, so that a fit cannot be overconfident.
+LEAST_DEVIATION = 0.03
+_DEVIATIONS = 3.0
 
 
 def with_strides(times: Sequence[float], stride: float) -> tuple[list[float], np.ndarray]:
@@ -56,7 +65,6 @@ def with_strides(times: Sequence[float], stride: float) -> tuple[list[float], np
     return merged, np.searchsorted(merged, times)
 
 
-@njit(cache=True, nogil=True)
 def estimate_errors(
     initial: np.ndarray, frames: np.ndarray, times: np.ndarray, stride: float, viscosity: float
 ) -> np.ndarray:
@@ -64,83 +72,72 @@ def estimate_errors(
 
     A time between two strides branches off the earlier one, so its estimate does not depend on the other times.
     """
+    return _estimate(initial, frames, times, stride, viscosity, *_regression())
+
+
+@cache
+def _regression() -> list[np.ndarray]:
+    return [np.array(matrix) for matrix in json.loads(REGRESSION.read_text()).values()]
+
+
+@njit(cache=True, nogil=True)
+def _estimate(
+    initial: np.ndarray,
+    frames: np.ndarray,
+    times: np.ndarray,
+    stride: float,
+    viscosity: float,
+    whitening: np.ndarray,
+    hidden: np.ndarray,
+    output: np.ndarray,
+) -> np.ndarray:
     n = initial.shape[-1]
     padded, errors = allocate(n), np.zeros(frames.shape[:2])
     for member in range(len(initial)):
-        start = _norms(initial[member], viscosity, padded)
-        rough = roughness(initial[member]) * math.hypot(start.spread, 0.01 * start.size) / 64
-        steep = math.hypot(start.front, start.slip)
-        fading = math.sqrt((0.8 * start.curved) ** 2 + (2.2 * rough) ** 2 + (0.9 * steep) ** 2)
-        lasting = math.hypot(0.1 * start.curved, 0.16 * steep)
-        time_before, spread_before, carried_before, error_before = 0.0, start.spread, 0.0, fading
+        start = norms(initial[member], viscosity, padded)
+        curved, rough = math.hypot(start[BEND], start[SWAY]), math.hypot(start[RINGING], start[RIPPLE])
+        steep, caution = math.hypot(start[FRONT], start[SLIP]), max(1.0, start[SPEED] / (8 * viscosity * n))
+        fading = math.sqrt((0.8 * curved) ** 2 + (2.2 * rough) ** 2 + (0.9 * steep) ** 2)
+        lasting = math.hypot(0.1 * curved, 0.16 * steep)
+        time_before, spread_before, carried_before, bound_before = 0.0, start[SPREAD], 0.0, fading
         for index, time in enumerate(times):
             if time <= SAME_TIME:
                 continue
-            now = _norms(frames[member, index], viscosity, padded)
-            cells = now.speed * (time - time_before) * n
-            left = _share(now.spread, spread_before)
-            carried = left * carried_before + cells * math.hypot(0.025 * now.slip, 0.0015 * now.shear)
-            own = math.hypot(0.46 * now.front, 1.95 * now.ripple)
-            error = math.sqrt(own**2 + (fading * _share(now.spread, start.spread)) ** 2 + lasting**2 + carried**2)
-            error = math.hypot(error, (1 - left) * math.sqrt(left) * error_before)
-            errors[member, index] = error / (now.size + 1e-30)
+            now = norms(frames[member, index], viscosity, padded)
+            cells = now[SPEED] * (time - time_before) * n
+            left = _share(now[SPREAD], spread_before)
+            carried = left * carried_before + cells * math.hypot(0.025 * now[SLIP], 0.0015 * now[SHEAR])
+            own = math.hypot(0.46 * now[FRONT], 1.95 * now[RIPPLE])
+            bound = math.sqrt(own**2 + (fading * _share(now[SPREAD], start[SPREAD])) ** 2 + lasting**2 + carried**2)
+            bound = math.hypot(bound, (1 - left) * math.sqrt(left) * bound_before)
             if abs(time - stride * round(time / stride)) <= SAME_TIME:
-                time_before, spread_before, carried_before, error_before = time, now.spread, carried, error
+                time_before, spread_before, carried_before, bound_before = time, now[SPREAD], carried, bound
+            error, white = caution * bound, _affine(features(start, now, time, viscosity, n), whitening)
+            if (white**2).sum() < RADIUS**2:
+                mean, log_deviation = _affine(np.maximum(_affine(white, hidden), 0), output)
+                deviation = math.exp(log_deviation) + LEAST_DEVIATION
+                error = min(error, start[SPREAD] * math.exp(mean + _DEVIATIONS * deviation))
+            errors[member, index] = error / (now[SIZE] + 1e-30)
     return errors
+
+
+@njit(cache=True)
+def features(start: np.ndarray, now: np.ndarray, time: float, viscosity: float, n: int) -> np.ndarray:
+    """Logarithms of the first and present norms and ν/Δx, over the initial spread, and of the cells it has crossed."""
+    unit = start[SPREAD] + 1e-30
+    speeds = np.concatenate((start[SPEED:], now[SPREAD:], np.array([viscosity * n])))
+    return np.log(np.append(speeds / unit, unit * time * n) + 1e-4)
+
+
+@njit(cache=True)
+def _affine(vector: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    result = matrix[-1].copy()
+    for row, value in enumerate(vector):
+        for column in range(len(result)):
+            result[column] += value * matrix[row, column]
+    return result
 
 
 @njit(inline="always")
 def _share(now: float, before: float) -> float:
     return now / before if now < before else 1.0
-
-
-@njit(inline="always")
-def _along(q: np.ndarray, normal: int, tangential: int, stride: int, knee: float) -> Any:
-    """One axis's front, slip, shear, ripple and squared curvature at sixteen points. First differences span 2Δx."""
-    ahead, behind = load(q, normal + stride), load(q, normal - stride)
-    next_to, last = load(q, tangential + stride), load(q, tangential - stride)
-    jump, shear = ahead - behind, next_to - last
-    weight = jump * jump / (jump * jump + knee)
-    bend, sway = ahead + behind - 2 * load(q, normal), next_to + last - 2 * load(q, tangential)
-    return weight * jump, weight * shear, shear, sixth_difference(q, tangential, stride), bend * bend + sway * sway
-
-
-@njit(cache=True)
-def _norms(state: np.ndarray, viscosity: float, padded: np.ndarray) -> _Norms:
-    n = state.shape[-1]
-    low, high = bounds(state)
-    # Seen from the middle of its range, a flow's spread is not lost in rounding beside its mean.
-    middle = (low + high) / 2
-    pack(state, middle, padded)
-    wrap(padded, n, 0)
-    wrap(padded, n, 1)
-    inside = (np.arange(n + WIDTH) < n).astype(np.float32)
-    knee = (8 * viscosity * n) ** 2  # the squared difference over two cells at which R = 4
-    total_u = total_v = square = front = slip = shear = ripple = curved = broadcast(0)
-    for i in range(n):
-        for j in range(0, n, WIDTH):
-            at_u, mask = origin(n) + i * pitch(n) + j, load(inside, j)
-            at_v = at_u + plane(n)
-            u, v = load(padded, at_u) * mask, load(padded, at_v) * mask
-            total_u, total_v, square = total_u + u, total_v + v, square + (u * u + v * v)
-            x, y = _along(padded, at_u, at_v, pitch(n), knee), _along(padded, at_v, at_u, 1, knee)
-            front = front + mask * (x[0] * x[0] + y[0] * y[0])
-            slip = slip + mask * (x[1] * x[1] + y[1] * y[1])
-            shear = shear + mask * (x[2] * x[2] + y[2] * y[2])
-            ripple = ripple + mask * (x[3] * x[3] + y[3] * y[3])
-            curved = curved + mask * (x[4] + y[4])
-    sums = np.empty((8, WIDTH), np.float32)
-    for index, lanes in enumerate((total_u, total_v, square, front, slip, shear, ripple, curved)):
-        store(sums, index * WIDTH, lanes)
-    mean_u, mean_v = sums[0].sum() / n**2, sums[1].sum() / n**2
-    variance = abs(sums[2].sum() / n**2 - mean_u**2 - mean_v**2)
-    return _Norms(
-        size=math.sqrt(variance + (mean_u + middle[0]) ** 2 + (mean_v + middle[1]) ** 2),
-        spread=math.sqrt(variance),
-        speed=(high - low).max() / 2,
-        front=math.sqrt(sums[3].sum()) / (2 * n),
-        slip=math.sqrt(sums[4].sum()) / (2 * n),
-        shear=math.sqrt(sums[5].sum()) / (2 * n),
-        ripple=math.sqrt(sums[6].sum()) / (64 * n),
-        curved=math.sqrt(sums[7].sum()) / (4 * n),
-    )
