@@ -1,4 +1,4 @@
-"""Fits the regression in the stencil's error estimate, and writes it into the package. It takes about five minutes.
+"""Fits the regression in the stencil's error estimate, and writes it into the package. It takes about six minutes.
 
 Run it again when the stencils' weights or the estimate's features change, and then run `survey.py`.
 """

@@ -7,6 +7,7 @@ import pytest
 import shoal
 from shoal.cluster.serving.messages import Call, Limits
 from shoal.cluster.serving.replica import Replica
+from shoal.emulators.stepping.stencil.sweep import advance
 from shoal.physics.measures import relative_error
 from support import DEVICES, ROOT, frames, states
 
@@ -69,10 +70,32 @@ def test_an_error_that_outlasts_a_decaying_flow_is_rejected():
     assert errors.max() < 2 * model.model.card.worst_error
 
 
-def test_the_stencil_clears_usual_and_uniform_states_without_the_solver(monkeypatch):
+def test_an_error_that_grows_along_thin_fronts_is_rejected():
+    initial = np.stack([a * np.sin(2 * np.pi * k * np.stack([Y, X])) for k in (1, 2) for a in (1.5, 2, 2.4)])
+    model, times = shoal.load("burgers/stencil-coarse", viscosity=0.002), [0.1, 0.25, 0.4, 0.5]
+    true = frames(shoal.load("burgers/solver", viscosity=0.002).predict(initial, times))
+    answers = np.concatenate([frames(model.predict(initial, time, fallback=True)) for time in times], axis=1)
+    unchecked = frames(model.model.evaluate({"initial": initial}, times))
+    assert (
+        relative_error(answers, true).max() < 2 * model.model.card.worst_error < relative_error(unchecked, true).max()
+    )
+
+
+@pytest.mark.parametrize("viscosity", [0.01, 0.005, 0.003, 0.002, 0.001])
+@pytest.mark.parametrize("name", ["burgers/stencil", "burgers/stencil-coarse"])
+def test_usual_and_uniform_states_are_cleared_with_no_solver_and_few_finer_runs(name, viscosity, monkeypatch):
+    grids = []
+
+    def counted(batch, *arguments):
+        grids.extend([batch.shape[-1]] * len(batch))
+        return advance(batch, *arguments)
+
     monkeypatch.delattr("shoal.reference.burgers_solver.BurgersSolver.evaluate")
-    initial = np.concatenate([states(32), np.zeros((1, 2, 64, 64)), np.ones((1, 2, 64, 64))])
-    assert not shoal.load("burgers/stencil").predict(initial)["status"].any()
+    monkeypatch.setattr("shoal.emulators.stepping.stencil.architecture.advance", counted)
+    initial = np.concatenate([states(32, seed=1), np.zeros((1, 2, 64, 64)), np.ones((1, 2, 64, 64))])
+    assert not shoal.load(name, viscosity=viscosity).predict(initial)["status"].any()
+    # A stride's work goes as the cube of the grid.
+    assert np.sum((np.array(grids) / min(grids)) ** 3) < 1.5 * 10 * len(initial)
 
 
 def test_each_member_is_checked_at_its_own_viscosity_and_needs_no_residuals(tmp_path):

@@ -20,8 +20,8 @@ were chosen on the tuning states of `benchmarks/survey.py`.
 **For disordered flows there is a regression.** In a symmetric state, every front may meet the grid in the worst way,
 and the bound must allow for that. In a random field they meet it in all ways, so the error is an average that the norms
 predict well, and about a third of the bound. A small network gives the mean μ and the deviation σ of its logarithm, and
-the estimate is exp(μ + 3σ). That is used only for frames whose `features` lie among those that it was fitted to, by
-Mahalanobis distance. `benchmarks/fit_estimate.py` fits it.
+the estimate is exp(μ + 3σ + max(d − 6, 0)/2). Here d is the Mahalanobis distance of the frame's `features` from those
+of random fields, which is usually about 4. Past `RADIUS` only the bound counts. `benchmarks/fit_estimate.py` fits it.
 """
 
 import json
@@ -55,7 +55,6 @@ REGRESSION = Path(__file__).with_name("regression.json")
 RADIUS = 11.0
 # No σ is below this, so that a fit cannot be overconfident.
 LEAST_DEVIATION = 0.03
-_DEVIATIONS = 3.0
 
 
 def with_strides(times: Sequence[float], stride: float) -> tuple[list[float], np.ndarray]:
@@ -113,10 +112,11 @@ def _estimate(
             if abs(time - stride * round(time / stride)) <= SAME_TIME:
                 time_before, spread_before, carried_before, bound_before = time, now[SPREAD], carried, bound
             error, white = caution * bound, _affine(features(start, now, time, viscosity, n), whitening)
-            if (white**2).sum() < RADIUS**2:
+            distance = math.sqrt((white**2).sum())
+            if distance < RADIUS:
                 mean, log_deviation = _affine(np.maximum(_affine(white, hidden), 0), output)
-                deviation = math.exp(log_deviation) + LEAST_DEVIATION
-                error = min(error, start[SPREAD] * math.exp(mean + _DEVIATIONS * deviation))
+                margin = 3 * (math.exp(log_deviation) + LEAST_DEVIATION) + max(distance - 6, 0) / 2
+                error = min(error, start[SPREAD] * math.exp(mean + margin))
             errors[member, index] = error / (now[SIZE] + 1e-30)
     return errors
 
