@@ -15,7 +15,9 @@ from shoal.physics.measures import relative_error
 # The share of members that the estimate does not clear is found by running the emulator on up to this many.
 _MOST_TRIED = 32
 # Raise this with any change to which answers are accepted.
-_REVISION = 1
+_REVISION = 2
+# The solver errs most on just the states that an estimate doubts, so there it is given a wider margin.
+_DOUBTED_SHARE = 0.9
 
 
 @dataclass(frozen=True)
@@ -27,12 +29,16 @@ class Checked(Wrapper):
 
     emulator: Model
     solver: Model
-    limit: float
+    allowed: float
     every: bool
 
     @property
     def fingerprint(self) -> str:
         return f"{self.inner.fingerprint}, checked by revision {_REVISION}"
+
+    @property
+    def limit(self) -> float:
+        return self.allowed * (1 if self.every else _DOUBTED_SHARE)
 
     @property
     def fallback(self) -> Model:

@@ -14,6 +14,7 @@ from shoal.emulators.stepping.training.process_group import ProcessGroup
 from shoal.emulators.stepping.training.trainer import Trainer
 from shoal.ensemble.methods.training import plan_recipe
 from shoal.ensemble.running.catalogue import shipped
+from shoal.ensemble.store.identity import difference
 from shoal.physics.measures import relative_error
 from support import ENVIRONMENT, ROOT, Interrupt, files, interrupt_at, states
 
@@ -178,5 +179,5 @@ def test_a_damaged_folder_is_refused(damaged, tmp_path):
 @pytest.mark.parametrize("name", shipped())
 def test_shipped_weights_come_from_the_recipe_in_examples(name):
     record = plan_recipe(ROOT / "examples" / f"{name.replace('/', '_')}.yaml").record
-    assert json.loads((shipped()[name] / "recipe.json").read_text()) == record
+    assert difference(json.loads((shipped()[name] / "recipe.json").read_text()), record) is None
     assert shoal.load(name).model.residuals.spread
