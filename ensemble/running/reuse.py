@@ -17,12 +17,15 @@ from shoal.ensemble.store.group import Group, files_read
 
 # Members are run again for about this long. One that takes longer than the second is run only if there is a doubt.
 _REPLAY_SECONDS, _COSTLY_SECONDS = 0.02, 1.0
-_MOST_REPLAYED, _PLACES = 4096, 4
+_MOST_REPLAYED = 4096
+# With a doubt, this many are, if so many seconds allow. A change to 5% of the members then shows 24 times in 25.
+_DOUBTED, _DOUBT_SECONDS = 64, 5.0
 # After a difference, they are run up to this often and this long, to see whether the function is random.
 _REPEATS, _REPEAT_SECONDS = 12, 30.0
 _ROUND_OFF = 1e-6
 # A random function has changed if the stored answers lie this many times further off than its repeats do.
-_BEYOND_NOISE = 30.0
+# Or if the mean of new less stored answers is this many standard errors from zero, over at least so many members.
+_BEYOND_NOISE, _SHIFT, _FEWEST_PAIRS = 30.0, 6.0, 16
 
 
 def find_change(plan: Plan, group: Group) -> str | None:
@@ -34,8 +37,9 @@ def find_change(plan: Plan, group: Group) -> str | None:
     if not codes:
         return None
     last_run = (group.path / "zarr.json").stat().st_mtime
-    doubts = (code.may_have_changed(dict(recorded[code.fingerprint]), last_run) for code in codes)
-    return _replay(plan, group) if plan.cost <= _COSTLY_SECONDS or any(doubts) else None
+    doubt = any(code.may_have_changed(dict(recorded[code.fingerprint]), last_run) for code in codes)
+    count = max(_REPLAY_SECONDS / plan.cost, doubt * min(_DOUBTED, _DOUBT_SECONDS / plan.cost))
+    return _replay(plan, group, count) if plan.cost <= _COSTLY_SECONDS or doubt else None
 
 
 def changed_files(path: Path, group: str, model: Model) -> list[str]:
@@ -44,12 +48,12 @@ def changed_files(path: Path, group: str, model: Model) -> list[str]:
     return [name.removeprefix("./") for code, name, digest in read if code.has_changed(name, digest)]
 
 
-def _replay(plan: Plan, group: Group) -> str | None:
+def _replay(plan: Plan, group: Group, wanted: float) -> str | None:
     answered = np.flatnonzero(group.status() == Status.ANSWERED)
     if not len(answered):
         return None
-    count = int(np.clip(min(_REPLAY_SECONDS / plan.cost, 3e7 / plan.bytes), 1, min(_MOST_REPLAYED, len(answered))))
-    runs = np.array_split(answered, min(count, _PLACES))
+    count = int(np.clip(min(wanted, 3e7 / plan.bytes), 1, min(_MOST_REPLAYED, len(answered))))
+    runs = np.array_split(answered, min(count, _DOUBTED if count <= _DOUBTED else 4))
     rows = np.concatenate([run[len(run) // 2 :][: count // len(runs)] for run in runs])
     held, names = group.open(), [name for name in plan.measured if name in plan.kept]
     for name in (n for n in names if n not in held or held[n].shape[1:] != plan.kept[n].shape(plan.coordinates)):
@@ -62,6 +66,12 @@ def _replay(plan: Plan, group: Group) -> str | None:
     )
     first = plan.evaluate(inputs, "cpu")
     gaps = {name: gap for name in names if (gap := _gap(first[name], stored[name].values)).any()}
+    for name in (name for name in gaps if _has_shifted(first[name] - stored[name].values)):
+        return f"it now gives another '{name}' for the same inputs"
+    differing = np.flatnonzero(sum(gap.reshape(len(rows), -1).sum(axis=1) for gap in gaps.values()))
+    few = differing[: max(1, int(_REPLAY_SECONDS / plan.cost))]
+    inputs, first, gaps = rows_of(inputs, few), rows_of(first, few), rows_of(gaps, few)
+    gaps = {name: gap for name, gap in gaps.items() if gap.any()}
     noises, began = {name: np.zeros_like(gap) for name, gap in gaps.items()}, time.monotonic()
     repeats = 0
     while gaps and repeats < _REPEATS and (not repeats or time.monotonic() - began < _REPEAT_SECONDS):
@@ -73,6 +83,13 @@ def _replay(plan: Plan, group: Group) -> str | None:
         if not noise.any() or 0 < _BEYOND_NOISE * typical < np.median(gaps[name]):
             return f"it now gives another '{name}' for the same inputs"
     return None
+
+
+def _has_shifted(differences: np.ndarray) -> bool:
+    """A paired t-test of each member's mean difference. Members with none are left out."""
+    means = np.nan_to_num(differences).reshape(len(differences), -1).mean(axis=1)
+    means = means[means != 0]
+    return len(means) >= _FEWEST_PAIRS and abs(means.mean()) > _SHIFT * means.std(ddof=1) / np.sqrt(len(means))
 
 
 def _evaluate_shifted(plan: Plan, inputs: Arrays, shift: int) -> Arrays:

@@ -85,6 +85,8 @@ class _Server:
             self._function = pickle.loads(given) if isinstance(given, bytes) else given or resolve(name, base)
         if not callable(self._function):
             raise ShoalError(f"'{name}' is not a function: name one")
+        if (scope := getattr(self._function, "__globals__", {})).get("__name__") == "__main__":
+            vars(sys.modules["__main__"]).update(scope)  # where `multiprocessing` looks for a script's helpers
         self._folder, self._watcher.sharing = Path.cwd(), ""
         self._parallel, cost = getattr(self._function, "parallel", None), getattr(self._function, "cost", None)
         _reseed()

@@ -1,4 +1,4 @@
-"""Whole numbers that serve as indices and counts, and whose arithmetic goes over to floats where int64 would wrap."""
+"""Whole numbers as integers whose arithmetic cannot wrap, or as floats that are written without a decimal point."""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -65,6 +65,30 @@ class Whole(np.int64):
 for _name in ("add", "sub", "mul", "pow", "floordiv"):
     setattr(Whole, f"__{_name}__", _scalar_method(getattr(operator, _name), reflected=False))
     setattr(Whole, f"__r{_name}__", _scalar_method(getattr(operator, _name), reflected=True))
+
+
+class WholeFloat(np.float64):
+    """One element of a `WholeFloats`. In a file's name or a key, it is `500` and not `500.0`."""
+
+    def __format__(self, style: str = "") -> str:
+        return format(int(self) if style[-1:] in "d0123456789" and "." not in style else float(self), style)
+
+    __str__ = __format__
+
+
+class WholeFloats(np.ndarray):
+    """A float64 array that was given as whole numbers. What is worked out from it is a plain array."""
+
+    def __array_wrap__(self, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array
+
+    def __getitem__(self, index: Any) -> Any:
+        item = super().__getitem__(index)
+        return WholeFloat(item) if isinstance(item, float) and item.is_integer() else item
+
+    def tolist(self) -> Any:
+        whole = self.dtype == float and (np.abs(self) < _LIMIT).all() and (self == np.floor(self)).all()
+        return np.asarray(self, int if whole else None).tolist()
 
 
 def guarded(value: Any) -> Any:

@@ -12,6 +12,7 @@ from shoal.core.free_problem import FreeProblem
 from shoal.core.model import Device, Model, Status, UserCode, count_of, fail, failures, fill, member_key, rows_of
 from shoal.core.problem import Arrays
 from shoal.reference.function.child import Answer, Call
+from shoal.reference.function.integers import WholeFloats
 from shoal.reference.function.process import Lost
 from shoal.reference.function.runner import Runner
 
@@ -126,7 +127,8 @@ def needs_integers(result: Result) -> bool:
 
 
 def as_floats(inputs: Arrays, names: Sequence[str]) -> Arrays:
-    return inputs | {name: inputs[name].astype(float) for name in names if np.abs(inputs[name]).max() < EXACT_FLOATS}
+    exact = (name for name in names if np.abs(inputs[name]).max() < EXACT_FLOATS)
+    return inputs | {name: inputs[name].astype(float).view(WholeFloats) for name in exact}
 
 
 def _cut(rows: slice, size: int) -> list[slice]:

@@ -20,8 +20,6 @@ from shoal.reference.function.runner import Runner
 
 # A function is taken to be broken if it fails on this many members, and on as many more as so many seconds allow.
 _FEWEST_TRIED, _MOST_TRIED, _PATIENCE = 8, 128, 2.0
-# Whole numbers from this size on are likelier to be measures than counts, and their powers overflow soonest.
-_LARGE = 1000
 # Seconds of a call: one that may be thrown away, and one past which the first is not taken to be a warm-up.
 _QUICK, _SLOW = 0.003, 10.0
 _LARGEST_BATCH, _BATCH_BYTES = 4096, 3e6
@@ -54,16 +52,11 @@ class Probe:
         return Profile(shapes, seconds, batched, self._floats, self._sharing)
 
     def _first_answer(self) -> tuple[int, Answer]:
-        ends, began = [self._take(range(end, end + 1)) for end in (0, self._count - 1)], time.monotonic()
-        large = [
-            name
-            for name, values in ends[0].items()
-            if values.dtype.kind == "i" and max(np.abs(end[name]).max() for end in ends) >= _LARGE
-        ]
+        began = time.monotonic()
         reasons = []
         for member in self._candidates():
             inputs = self._take(range(member, member + 1))
-            answer = self._with_floats(inputs, large)
+            answer = self._with_floats(inputs)
             self._keep(inputs, answer)
             if not isinstance(result := answer.parts[0][1], str):
                 return member, answer
@@ -77,18 +70,19 @@ class Probe:
         spread = (int(self._count * (step * (math.sqrt(5) - 1) / 2 % 1)) for step in range(_MOST_TRIED))
         return iter(dict.fromkeys([*spread, *range(min(self._count, _FEWEST_TRIED))]))
 
-    def _with_floats(self, inputs: Arrays, large: list[str]) -> Answer:
-        """Large whole numbers go as floats where the function takes those, and writes them into no file or command."""
+    def _with_floats(self, inputs: Arrays) -> Answer:
+        """Whole numbers go as floats where the function takes those, and writes them into no file or command."""
+        whole = [name for name, values in inputs.items() if values.dtype.kind == "i"]
 
         def trial(names: list[str]) -> Answer:
             return self._ask(Call(as_floats(inputs, names), computes_only=True))
 
-        if large and ((answer := trial(large)).lost or not isinstance(answer.parts[0][1], str)):
-            self._floats = tuple(large)
+        if whole and ((answer := trial(whole)).lost or not isinstance(answer.parts[0][1], str)):
+            self._floats = tuple(whole)
             return answer
         answer, self._floats = self._ask(Call(inputs)), ()
-        if len(large) > 1 and answer.seconds < _QUICK * 10 and not isinstance(answer.parts[0][1], str):
-            self._floats = tuple(name for name in large if not isinstance(trial([name]).parts[0][1], str))
+        if len(whole) > 1 and answer.seconds < _QUICK * 10 and not isinstance(answer.parts[0][1], str):
+            self._floats = tuple(name for name in whole if not isinstance(trial([name]).parts[0][1], str))
             if self._floats:
                 return trial(list(self._floats))
         return answer

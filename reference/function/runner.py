@@ -75,7 +75,8 @@ class Runner:
 
     def may_have_changed(self, files: Mapping[str, str], since: float) -> bool:
         """Whether something has changed since that time that a program or a compiled library could read unseen."""
-        times = [time for path, time in change_times(self.folders).items() if path.suffix not in _FOR_PEOPLE]
+        folders = [*self.folders, *(self._path(name).parent for name in files if not name.startswith("$"))]
+        times = [time for path, time in change_times(folders).items() if path.suffix not in _FOR_PEOPLE]
         for folder in installed():
             with contextlib.suppress(OSError):
                 times += [changed_at(Path(folder))] if "-packages" in folder else []

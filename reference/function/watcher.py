@@ -19,6 +19,7 @@ from shoal.reference.function.files import changed_at, is_users, is_users_module
 _CLOCK_LAG = 10_000_000
 _MOST_LOGS = 100
 _WORDS = re.compile(r"""[^\s;&|<>()'"=]+""")
+_VARIABLES, _LONGEST_SCRIPT = re.compile(r"\$\{?([A-Z_][A-Z0-9_]*)"), 20_000
 # For each event, the places of its arguments that are paths which it changes, and of their folder's descriptor.
 _CHANGES = {
     "os.remove": ((0,), 1),
@@ -123,6 +124,8 @@ class Watcher:
         if event == "open":
             if not arguments[2] & (os.O_WRONLY | os.O_RDWR):
                 self._reads(arguments[0])
+            elif arguments[2] & (os.O_RDWR | os.O_CREAT | os.O_TRUNC) == os.O_RDWR:
+                self._reads(arguments[0], updating=True)
             else:
                 self._changes(arguments[0], appending=bool(arguments[2] & os.O_APPEND))
         elif event in _CHANGES:
@@ -149,10 +152,14 @@ class Watcher:
     def _is_own(self, path: str) -> bool:
         return bool(self._own) and not self._own.isdisjoint([path, *map(str, Path(path).parents)])
 
-    def _reads(self, given: Any) -> None:
+    def _reads(self, given: Any, updating: bool = False) -> None:
+        """A file that is open for `updating` is an input, as long as no call changes it."""
         if (path := self._shared(given)) and sys._getframe(2).f_globals.get("__name__") not in _IMPORTERS:
             relative = not Path(os.fsdecode(given)).is_absolute()
             self._read[path] = os.path.relpath(path, self._folder) if relative else path
+            if updating or path in self.logs:
+                self._earlier.discard(path)
+                self.take_turn(f"writes {Path(path).name}")
 
     def _changes(self, given: Any, appending: bool = False) -> None:
         # `tempfile` opens its folder to make a file without a name.
@@ -172,8 +179,15 @@ class Watcher:
         paths = [Path(os.fsdecode(folder or ""), word) for word in words]
         for path in (*paths, *(shutil.which(word) for word in words if "/" not in word)):
             self._reads(path)
+        self._variables.update(_VARIABLES.findall(" ".join([*parts, *map(_script, paths)])))
         if not any(self._is_own(str(path.absolute())) for path in paths):
             self.take_turn(f"starts {' '.join(parts[2:] if parts[1:2] == ['-c'] else parts).split()[0]}")
+
+
+def _script(path: Path) -> str:
+    with contextlib.suppress(OSError, ValueError):
+        return path.read_text() if path.is_file() and path.stat().st_size < _LONGEST_SCRIPT else ""
+    return ""
 
 
 def _watch_environment() -> set[str]:
