@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from harness import SEED, TIMES, converged, errors, frames, fresh_states
+from harness import SEED, TIMES, converged, errors, fresh_states, unchecked
 
 import shoal
 
@@ -27,7 +27,7 @@ CASES = {
 
 def show(label, initial, true, times=TIMES, **settings):
     for name in MODELS:
-        error = errors(frames(shoal.load(name, **settings).predict(initial, times)), true)
+        error = errors(unchecked(shoal.load(name, **settings), initial, times), true)
         print(f"{label:32}{name:18}{len(error):5} members  mean {error.mean():.5f}  worst {error.max():.5f}")
 
 

@@ -25,6 +25,11 @@ def frames(answer):
     return np.stack([answer["u"], answer["v"]], axis=2)
 
 
+def unchecked(predictor, initial, times=TIMES):
+    """The model's own frames, which `predict` refuses where they are too far off."""
+    return frames(predictor.model.evaluate({"initial": initial}, times))
+
+
 def converged(initial, **settings):
     return frames(shoal.load("burgers/solver", refinement=2, **settings).predict(initial, TIMES))
 

@@ -1,7 +1,7 @@
 """Time per member on one core, t = 0 to 1: against neuraloperator and Exponax."""
 
 import numpy as np
-from harness import converged, errors, frames, fresh_states, kernel_seconds, seconds, use_one_core
+from harness import converged, errors, fresh_states, kernel_seconds, seconds, unchecked, use_one_core
 
 import shoal
 from shoal.physics.periodic import resample
@@ -17,7 +17,7 @@ torch.set_num_threads(1)
 
 
 def error_of(name, initial, true, **settings):
-    return errors(frames(shoal.load(name, **settings).predict(initial)), true).mean()
+    return errors(unchecked(shoal.load(name, **settings), initial), true).mean()
 
 
 @torch.inference_mode()
@@ -60,7 +60,7 @@ print(f"burgers/solver   {1e3 * solver:8.2f} ms  error {error_of('burgers/solver
 
 untrained = shoal.load("burgers/stencil")
 untrained.model.weights["rows"] = np.zeros_like(untrained.model.weights["rows"])
-error = errors(frames(untrained.predict(initial)), true).mean()
+error = errors(unchecked(untrained, initial), true).mean()
 print(f"  with the stencil's network switched off, error {error:.4f}")
 
 time = fno_seconds(initial)

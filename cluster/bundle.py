@@ -49,6 +49,8 @@ def pack(document: Mapping[str, Any], base: Path, folder: Path) -> None:
             return f"{place}/array.npy"
         if callable(value):
             raise ShoalError(f"a job cannot carry the function under '{key}': name it as module:name")
+        if isinstance(value, np.ndarray) and parent == "problem" and catalogue.is_import(str(document.get("model"))):
+            raise ShoalError(f"a job cannot carry the array under '{key}': load it inside the function")
         if not isinstance(value, str | Path) or not is_reference(parent, key):
             return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
         text, source = str(value), base / Path(value).expanduser()

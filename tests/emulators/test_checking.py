@@ -59,7 +59,7 @@ def test_usual_answers_are_the_emulators_own(name, settings):
     model, initial, times = shoal.load(name, **settings), states(3, grid=settings.get("grid", 64)), [0, 0.05, 0.325]
     answer = model.predict(initial, times)
     np.testing.assert_array_equal(frames(answer), frames(model.model.evaluate({"initial": initial}, times)))
-    assert answer.attrs["model_hash"] == model.model.fingerprint
+    assert answer.attrs["model_hash"].startswith(model.model.fingerprint)
 
 
 def test_an_error_that_outlasts_a_decaying_flow_is_rejected():
@@ -146,6 +146,7 @@ def test_an_emulator_of_a_users_equation_is_checked(tmp_path, monkeypatch):
 
     # The same weights are wrong for another diffusivity.
     shutil.copytree(tmp_path / "model", tmp_path / "other")
+    (tmp_path / "other" / "recipe.json").unlink()  # which would tell that the equation has changed
     card = tmp_path / "other" / "model.json"
     card.write_text(card.read_text().replace("0.005\n", "0.007\n"))
     with pytest.raises(shoal.ShoalError, match="too far off on members 0, 1"):

@@ -158,7 +158,7 @@ def test_an_emulator_over_wave_height_trains_from_a_store(tmp_path):
     [
         ({"inputs": ["x", "w"]}, "no column 'w'"),
         ({"outputs": ["x"]}, "no input"),
-        ({"outputs": []}, "needs 'equation: levee'"),
+        ({"outputs": []}, "needs an 'equation' that has a table"),
         ({"held_out": 400}, "hold out fewer"),
         ({"network": {"kind": "scinet", "widht": 3}}, "did you mean 'width'"),
     ],

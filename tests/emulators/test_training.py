@@ -64,7 +64,7 @@ from shoal.ensemble.methods.training import plan_recipe
 folder, rank, size = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 torch.distributed.init_process_group("gloo", (folder / f"meet{size}").as_uri(), rank=rank, world_size=size)
 for name, recipe in json.loads(sys.argv[4]).items():
-    trainer = Trainer(plan_recipe(recipe)), folder, ProcessGroup(rank=rank, size=size).config
+    trainer = Trainer(plan_recipe(recipe).config, folder, ProcessGroup(rank=rank, size=size))
     trainer.take_step()  # the last layer starts at zero, which hides every other gradient
     trainer.compute_gradient()
     torch.save({k: p.grad for k, p in trainer.network.named_parameters()}, folder / f"{name}-{rank}-{size}.pt")
@@ -141,7 +141,7 @@ def test_unrolls_are_random_and_grow(recipe):
 def test_a_folder_in_other_use_is_refused(recipe, tmp_path):
     shoal.train(recipe, tmp_path / "model", workers=0)
     before = files(tmp_path / "model")
-    with pytest.raises(shoal.ShoalError, match=r"another recipe \('seed' differs\)"):
+    with pytest.raises(shoal.ShoalError, match=r"another recipe or equation \(seed: 0 there, 1 here\)"):
         shoal.train(recipe | {"seed": 1}, tmp_path / "model", workers=0)
     with pytest.raises(shoal.ShoalError, match="not a training folder"):
         shoal.train(recipe, tmp_path, workers=0)

@@ -43,7 +43,7 @@ def perturbed(state, **rest):
     ],
 )
 def test_a_bad_study_gets_one_line_before_any_worker_starts(study, change, message, tmp_path, monkeypatch):
-    monkeypatch.setattr("shoal.cluster.placement.start_workers", lambda *_, **__: pytest.fail("workers were started"))
+    monkeypatch.setattr("shoal.cluster.placement.Placement.start_workers", lambda *_: pytest.fail("started"))
     with pytest.raises(shoal.ShoalError, match=message) as caught:
         shoal.run(study | change, tmp_path / "study.zarr", workers=2)
     assert "\n" not in str(caught.value)

@@ -3,6 +3,7 @@
 import ctypes
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -126,6 +127,55 @@ def test_whole_numbers_serve_as_indices_counts_and_seeds():
     assert answer["late"].values.tolist() == [0, 0, 6000]
     assert answer["huge"].values.tolist() == [1, 1e10, 1e20]
     assert answer["part"].values.tolist() == [1, 0.5, 0.25]
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda n: np.asarray(n) ** 8,
+        lambda n: np.full_like(n, 0.5) * n,
+        lambda n: np.piecewise(n, [n < 300, n >= 300], [lambda v: v / 700, lambda v: v / 1000]),
+    ],
+)
+def test_small_whole_numbers_are_not_truncated(formula):
+    answer = shoal.load(lambda n: {"y": formula(n)}).predict({"n": [200, 500, 900]})
+    np.testing.assert_allclose(answer["y"], formula(np.array([200.0, 500, 900])))
+
+
+@pytest.mark.parametrize("text", [lambda n: [f"{v}" for v in n], lambda n: map(str, n), lambda n: map(str, n.tolist())])
+def test_whole_numbers_print_as_they_were_given(text):
+    answer = shoal.load(lambda n: {"y": [len(word) for word in text(n)]}).predict({"n": [500, 20200315]})
+    assert answer["y"].values.tolist() == [3, 8]
+
+
+def test_calls_that_read_their_own_log_take_turns():
+    def f(x):
+        with Path("results.txt").open("a") as log:
+            print(2 * x.item(), file=log)
+        time.sleep(0.01)
+        return {"y": [float(Path("results.txt").read_text().split()[-1])]}
+
+    f.cost, x = 0.1, np.arange(32) + 0.5
+    np.testing.assert_array_equal(shoal.run({"model": f, "inputs": {"x": x}}, "s.zarr", workers=0)["members/y"], 2 * x)
+
+
+POOLED = """
+import multiprocessing, shoal
+
+def double(v):
+    return 2 * v
+
+def f(x):
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        return {"y": pool.map(double, x)}
+
+print(shoal.load(f).predict({"x": [1.5, 2.5]})["y"].values.tolist())
+"""
+
+
+def test_a_scripts_function_may_use_a_pool():
+    Path("script.py").write_text(POOLED)
+    assert subprocess.check_output([sys.executable, "script.py"], text=True) == "[3.0, 5.0]\n"
 
 
 FAILURES = {

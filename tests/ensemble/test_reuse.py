@@ -52,6 +52,7 @@ SOURCES = {
     "late helper": ("", "__import__('h').K", lambda k: write_module("h", f"K = {k}"), "h.py has changed"),
     "data": ("", "np.loadtxt('k.txt')", lambda k: np.savetxt("k.txt", [k]), "k.txt has changed"),
     "data at import": ("K = np.load('k.npy')", "K", lambda k: np.save("k.npy", k), "k.npy has changed"),
+    "mapped": ("", "np.memmap('k.bin', float)[0]", lambda k: np.array([k], float).tofile("k.bin"), "k.bin has changed"),
     "program": ("", "float(subprocess.check_output('./sim'))", write_program, "sim has changed"),
     "compiled reader": ("import h5py", "h5py.File('k.h5')['k'][()]", write_hdf5, "another 'y'"),
     "program's data": ("", "float(subprocess.check_output(['sh', 'sim.sh']))", write_mesh, "another 'y'"),
@@ -179,6 +180,43 @@ def test_a_random_function_runs_and_resumes(noise, monkeypatch):
     first = shoal.run(study, "s.zarr")["members/y"].values
     assert len(set(first)) == (50 if "(0)" in noise else 400)
     np.testing.assert_array_equal(shoal.run(study | {"members": 420}, "s.zarr")["members/y"][:400], first)
+
+
+def test_a_change_to_a_few_members_is_noticed():
+    body = "def f(x): return {'y': np.where(x > 0.9, h5py.File('k.h5')['k'][()], x)}\nf.cost = 0.02"
+    write_module("m", f"import h5py, numpy as np\n{body}")
+    write_hdf5(2)
+    shoal.run(STUDY, "s.zarr", workers=0)
+    write_hdf5(20)
+    assert_refused(STUDY, "another 'y'")
+
+
+def test_a_random_functions_shift_is_noticed():
+    body = "def f(x): return {'y': np.random.normal(h5py.File('k.h5')['k'][()], size=len(x))}\nf.cost = 0.02"
+    write_module("m", f"import h5py, numpy as np\n{body}")
+    write_hdf5(0)
+    shoal.run(STUDY, "s.zarr", workers=0)
+    write_hdf5(2.5)
+    assert_refused(STUDY, "another 'y'")
+
+
+@pytest.mark.parametrize("script", ["cat ../sim/k.txt", "echo $GAIN"])
+def test_what_a_costly_program_reads_elsewhere_raises_a_doubt(script, monkeypatch):
+    for folder in ("sim", "case"):
+        Path(folder).mkdir()
+    monkeypatch.chdir("case")
+    Path("../sim/run.sh").write_text(script)
+    Path("../sim/k.txt").write_text("2")
+    monkeypatch.setenv("GAIN", "2")
+
+    def f(x):
+        return {"y": x * float(subprocess.check_output("sh ../sim/run.sh", shell=True))}
+
+    f.cost, study = 60, STUDY | {"model": f, "members": 2, "design": "random"}
+    shoal.run(study, "s.zarr", workers=0)
+    monkeypatch.setenv("GAIN", "20") if "GAIN" in script else Path("../sim/k.txt").write_text("20")
+    with pytest.raises(shoal.ShoalError, match="another 'y'"):
+        shoal.run(study, "s.zarr", workers=0)
 
 
 def test_a_very_costly_function_is_not_run_again_for_nothing():
