@@ -42,9 +42,9 @@ class Predictor:
     def __repr__(self) -> str:
         return f"<{self.model.name} for {self.model.problem}>"
 
-    def read(self, path: Path) -> Any:
+    def read(self, path: str | os.PathLike[str]) -> Any:
         """The inputs in a file."""
-        return read_arrays(path, self.model.problem)
+        return read_arrays(Path(path).expanduser(), self.model.problem)
 
     def predict(
         self,
@@ -54,11 +54,13 @@ class Predictor:
         fallback: bool = False,
         device: DeviceChoice = "auto",
     ) -> xr.Dataset:
-        """Answer (member, component, x, y) initial states at `times`, or members given as named columns.
+        """Answer (member, component, x, y) initial states at `times`, members given as named columns, or a file.
 
         What the model was not validated on is refused, and so is an answer that fails its check, unless
         `fallback` lets the problem's solver answer instead. The dataset's `status` says who answered each member.
         """
+        # Not in `admit`, which also takes what a server's clients send.
+        inputs = self.read(inputs) if isinstance(inputs, str | os.PathLike) else inputs
         model, arrays, times = self.admit(inputs, times, fallback)
         outputs = evaluate(model, arrays, times, device)
         model.refuse_rejected(arrays, times, outputs)

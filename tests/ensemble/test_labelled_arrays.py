@@ -257,3 +257,12 @@ def test_a_built_in_problem_takes_an_array_only_where_it_means_something():
     )
     with pytest.raises(shoal.ShoalError, match=r"^burgers: viscosity: input should be a valid number, not [^\n]*$"):
         shoal.load("burgers/solver", viscosity=np.ones((3, 3)))
+
+
+def test_predict_and_read_take_a_path_or_its_text(tmp_path):
+    np.save(path := tmp_path / "s.npy", PLAIN)
+    model = shoal.load("burgers/solver")
+    for given in (path, str(path), model.read(str(path))):
+        assert_same(frames(model.predict(given, [0]))[:, 0], PLAIN)
+    with pytest.raises(shoal.ShoalError, match="does not exist"):
+        model.predict(str(tmp_path / "other.npy"))
