@@ -21,7 +21,12 @@ from shoal.ensemble.io.units import is_unit
 TITLE_ROWS = 200
 
 _SEPARATORS = ",;\t| "
-_MARK = r"(?:[#%!]+|//)"
+# What a spreadsheet writes for a failed formula, in English or a language like it, or for a number too wide to show.
+_ERROR = (
+    r"#(?:DIV/0!|N/[AD]\b|NV\b|VALUE!|REF!|NUM!|NAME\?|NULL!|GETTING_DATA)"
+    r"|#[¡¿]?[A-ZÀ-Þ\u0410-\u042f/0]+[!?](?! +[^\W\d])|#{3,}[,;\t|] *[-+]?\d"
+)
+_MARK = rf"(?!{_ERROR})(?:[#%!]+|//)"
 _COMMENT = re.compile(rf"[ \t]*{_MARK}[ \t]*")
 # Between spaces, a cell may be in quotes, and its unit in brackets stays with it.
 _SPACED = re.compile(r'(?:"([^"]*)"|([^\s(\[]+|(?=[(\[])))((?:\s*[(\[][^)\]]*[)\]])?)')
@@ -230,7 +235,7 @@ def _without_comments(body: str, separator: str, header: list[str], wanted: Want
             return ""
         if not body[: min(found.start(), 1000)].strip() and any(is_unit(cells[place]) for place in places):
             return line if line.lstrip().startswith("%" + separator) else _uncommented(line)
-        # A first column of labels may hold "#12" or "#N/A".
+        # A first column of labels may hold "#12".
         labelled = min(places) > 0 and not re.match(rf"\s*{_MARK}\s", line)
         if not labelled or not all(holds_numbers(pd.Series([cells[place]], dtype=str)) for place in places):
             return ""

@@ -211,3 +211,15 @@ def test_a_recipe_takes_its_rows_from_any_table_and_a_name_may_hold_a_unit(tmp_p
         model = shoal.train(recipe | {"data": data}, tmp_path / "model", workers=0, progress=reports.append)
         assert reports[0].note.endswith(": used a, speed (m/s); ignored speed")
     assert model.predict({"a": [0.3]})["speed (m/s)"].item() > 0
+
+
+@pytest.mark.parametrize("separator", ",;\t ")
+@pytest.mark.parametrize("error", ["#DIV/0!", "#N/A", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!", "#WERT!"])
+def test_a_row_that_begins_with_a_spreadsheets_error_is_no_comment(error, separator, tmp_path):
+    def table(text):
+        return saved(tmp_path, text.replace(",", separator))
+
+    for row, text in ((2, f"n,a\n{error},5\n2,4\n"), (3, f"a,n\n1,3\n{error},5\n2,4\n")):
+        with pytest.raises(shoal.ShoalError, match=f"row {row}: . is '{error[:-1]}.': give a number"):
+            admitted(table(text))
+    assert admitted(table(f"site,a,n\nA,1,3\n#NOTE! a remark\n{error},2,4\n"))["a"] == [1, 2]
