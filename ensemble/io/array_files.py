@@ -33,7 +33,13 @@ def open_arrays(path: Path) -> np.ndarray | Mapping[str, Any]:
         if path.is_dir():
             return _zarr(path)
         if h5py.is_hdf5(path):
-            return _by_name(xr.open_groups(path, engine="h5netcdf", phony_dims="sort", **_AS_NUMBERS))
+            groups = xr.open_groups(path, engine="h5netcdf", phony_dims="sort", **_AS_NUMBERS)
+            # xarray tells a Zarr array's own fill value under this key, and leaves out that of HDF5.
+            with h5py.File(path) as file:
+                for place, group in groups.items():
+                    for name, variable in group.variables.items():
+                        variable.encoding["fill_value"] = getattr(file[place].get(name), "fillvalue", 0)
+            return _by_name(groups)
         return _by_name({"": xr.open_dataset(path, engine="scipy", **_AS_NUMBERS)})
     except (ValueError, TypeError, KeyError, IndexError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         cause = str(error).strip().partition("\n")[0]

@@ -38,6 +38,9 @@ def decoded(array: xr.DataArray) -> xr.DataArray:
     missing = np.zeros(values.shape, bool)
     if packed is not values and stored.kind == "f":
         missing |= np.isclose(packed, FLOAT_FILL)
+    # Zero is the fill of every HDF5 or Zarr array that sets none, and so marks nothing.
+    if fill := encoding.get("fill_value"):
+        missing |= np.isclose(packed, fill) if packed is not values and stored.kind == "f" else packed == fill
     # Only what came from a file has a stored type. A plain HDF5 file, whose dimensions have no names, has no fill.
     netcdf = "dtype" in encoding and not any(str(dim).startswith("phony_dim") for dim in array.dims)
     if netcdf and stored.kind in "iu" and encoding.get("_FillValue") is None:
@@ -56,6 +59,8 @@ def unmasked(values: Any) -> np.ndarray:
     """As a plain array, with NaN where it, or an array in a list, was masked. Raises ValueError if it is ragged."""
     if isinstance(values, list | tuple) and any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, values))):
         values = np.ma.stack(values)
+    if fill := getattr(values, "fillvalue", 0):  # an open HDF5 dataset
+        values = np.ma.masked_equal(values[...], fill)
     if np.ma.is_masked(values) and values.dtype.kind in "fiu":
         return np.asarray(values.astype(float).filled(np.nan))
     return np.asarray(values)

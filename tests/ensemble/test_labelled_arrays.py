@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+import zarr
 
 import shoal
 from support import frames, states
@@ -266,3 +267,23 @@ def test_predict_and_read_take_a_path_or_its_text(tmp_path):
         assert_same(frames(model.predict(given, [0]))[:, 0], PLAIN)
     with pytest.raises(shoal.ShoalError, match="does not exist"):
         model.predict(str(tmp_path / "other.npy"))
+
+
+@pytest.mark.parametrize(("kind", "attributes"), [("f8", {}), ("i2", {}), ("f4", {"scale_factor": 0.1})])
+def test_a_value_that_was_never_written_to_hdf5_is_refused(kind, attributes, tmp_path):
+    with h5py.File(path := tmp_path / "runs.h5", "w") as file:
+        file.create_dataset("runs/a", (2,), kind, fillvalue=-9999).attrs.update(attributes)
+        file["runs/a"][0] = 0
+    with h5py.File(path) as file:
+        for given in (path, file["runs"]):
+            with pytest.raises(shoal.ShoalError, match="fill values in member 1"):
+                shoal.load(same).predict(given)
+    write_hdf5(path := tmp_path / "whole.h5", {"a": np.array([0, -9999], kind)})
+    assert shoal.load(same).predict(path)["b"].values.tolist() == [0, -9999]
+
+
+def test_a_value_that_was_never_written_to_zarr_is_refused(tmp_path):
+    group = zarr.open_group(path := tmp_path / "runs.zarr")
+    group.create_array("a", shape=(2,), dtype="f8", fill_value=-9999, dimension_names=["member"])[0] = 1
+    with pytest.raises(shoal.ShoalError, match="fill values in member 1"):
+        shoal.load(same).predict(path)
