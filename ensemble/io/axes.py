@@ -20,6 +20,9 @@ _NAMES = {
     "time": "time t times",
 }
 _ROLES = {name: role for role, names in _NAMES.items() for name in names.split()}
+# As in `xx`, `x_coord` and `grid_x`.
+_POSITIONS = "## #s #v #g #i #1d #2d #coord #coords #coordinate #grid #mesh #pos #position #values coord# grid# mesh#"
+_ROLES |= {name.replace("#", axis): axis for name in _POSITIONS.split() for axis in "xy"}
 _CF_AXES = {"X": "x", "Y": "y", "T": "time", "E": "member"}
 # Of a cell. Coordinates in float32, or printed to four decimals, are well within it.
 _TOLERANCE = 0.02
@@ -57,9 +60,11 @@ def arrange(problem: FieldProblem, array: xr.DataArray, components: Sequence[str
     """
     array = _without_mesh(array, what)
     roles = {dim: role_along(array, dim, what) for dim in array.dims}
-    for dim in (dim for dim in array.dims if not roles[dim] and dim in array.coords):
-        if sorted(_texts(array[dim])) == sorted(name.casefold() for name in components):
+    for other in (other for other in array.coords.values() if names_components(other, components)):
+        if roles[dim := other.dims[0]] in (None, "component"):
             roles[dim] = "component"
+            if not names_components(array[dim], components):
+                array = array.assign_coords({dim: other.values})
     single = [dim for dim in array.dims if array.sizes[dim] == 1 and roles[dim] in (None, "time")]
     array = array.squeeze(single, drop=True)
     unnamed = [dim for dim in array.dims if not roles[dim] and is_unnamed(dim)]
@@ -101,7 +106,22 @@ def _labels(array: xr.DataArray, dim: Hashable, role: str) -> xr.DataArray | Non
         other for name, other in array.coords.items() if other.dims == (dim,) and role in _roles(name, other.attrs)
     ]
     along += [array[dim]] if dim in array.coords else []
+    others = (other for other in array.coords.values() if other.dims == (dim,))
+    if role in ("x", "y"):
+        along += [other for other in others if _is_positions(other.values)]
+    elif role == "component":
+        along += [other for other in others if other.dtype.kind in "OSUT" and len(set(_texts(other))) > 1]
     return min(along, key=lambda other: role in "xy" and other.dtype.kind != "f", default=None)
+
+
+def _is_positions(values: np.ndarray) -> bool:
+    """Whether a coordinate of any name has a value in each cell of the unit interval."""
+    count = len(values)
+    return values.dtype.kind == "f" and np.allclose(np.sort(values) * count, np.arange(count) + 0.5, atol=0.51)
+
+
+def names_components(labels: xr.DataArray, components: Sequence[str]) -> bool:
+    return labels.shape == (len(components),) and sorted(_texts(labels)) == sorted(map(str.casefold, components))
 
 
 def _texts(labels: xr.DataArray) -> list[str]:

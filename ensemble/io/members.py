@@ -1,5 +1,6 @@
 """Lining up labelled inputs, so that row i of each belongs to the same member."""
 
+import re
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -9,6 +10,10 @@ import xarray as xr
 from shoal.core.errors import ShoalError
 from shoal.core.problem import Problem
 from shoal.ensemble.io.axes import is_unnamed, role_along
+
+# These yield to the usual names of the members, as in (run, scenario).
+_LIKELY_MEMBERS = re.compile(r"(scenario|sim|simulation|trial|replicate|experiment)s?(_?id)?", re.IGNORECASE)
+_OTHER_AXES = ("z", "depth", "level", "step", "timestep", "date")
 
 
 def line_up(problem: Problem | None, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -37,7 +42,7 @@ def line_up(problem: Problem | None, given: Mapping[str, Any]) -> dict[str, Any]
         elif known and not dims[name] and role_along(array, array.dims[0], f"'{name}'") in ("x", "y", "component"):
             raise ShoalError(f"'{name}' runs along '{array.dims[0]}': give one number for each member")
         elif own or is_unnamed(array.dims[0]) or (not count and shared is None):
-            arrays[name] = _members_first(array, (*own, *array.dims)[0])
+            arrays[name] = _members_first(name, array, (*own, *array.dims)[0])
         elif known or array.shape[0] in (count, *(a.sizes.get(shared) for a in arrays.values())):
             raise ShoalError(
                 f"'{name}' runs along '{array.dims[0]}', and other inputs along '{shared or 'member'}': "
@@ -56,14 +61,30 @@ def _member_dims(name: str, array: xr.DataArray) -> list[Hashable]:
 
 
 def _shared_dim(arrays: Mapping[str, xr.DataArray], dims: Mapping[str, list[Hashable]]) -> Hashable | None:
-    """Where no dimension is named as that of the members: the one that most inputs have, or else the first."""
+    """Where no dimension is named as that of the members: the likeliest by name, then by how many inputs have it."""
     if any(dims.values()):
         return None
     every = [dim for array in sorted(arrays.values(), key=np.ndim) for dim in array.dims if not is_unnamed(dim)]
-    return max(every, key=every.count, default=None)
+    axes = {dim for name, array in arrays.items() for dim in array.dims if _is_axis(name, array, dim)}
+    # Beside time or space, a dimension of an unknown name is not thereby that of the members.
+    possible = {dim for array in arrays.values() if array.ndim and array.dims[0] not in axes for dim in array.dims}
+    likely = [dim for dim in every if _LIKELY_MEMBERS.fullmatch(str(dim))]
+    return max(likely or [dim for dim in every if dim in possible - axes], key=every.count, default=None)
 
 
-def _members_first(array: xr.DataArray, dim: Hashable) -> xr.DataArray:
+def _is_axis(name: str, array: xr.DataArray, dim: Hashable) -> bool:
+    """Whether one of several dimensions is time, space or the components."""
+    if array.ndim < 2:
+        return False
+    return role_along(array, dim, f"'{name}'") not in (None, "member") or str(dim).lower() in _OTHER_AXES
+
+
+def _members_first(name: str, array: xr.DataArray, dim: Hashable) -> xr.DataArray:
+    if _is_axis(name, array, dim):
+        raise ShoalError(
+            f"'{name}' has the dimensions {array.dims}, and none is known as the members: "
+            "name one 'member', or add one with expand_dims('member')"
+        )
     return (
         array.transpose(dim, ...)
         .drop_vars("member" if dim != "member" else (), errors="ignore")
@@ -87,7 +108,7 @@ def _line(name: str, array: xr.DataArray, own: list[Hashable]) -> xr.DataArray:
         steps = np.diff(array[point].values)
         if not np.allclose(steps, steps.mean(), rtol=0.01, atol=0):
             raise ShoalError(f"'{name}' has unevenly spaced points along '{point}': interpolate it to even ones")
-    return _members_first(array, next(d for d in array.dims if d != point)) if array.ndim == 2 else array
+    return _members_first(name, array, next(d for d in array.dims if d != point)) if array.ndim == 2 else array
 
 
 def in_one_order(given: Mapping[str, Any]) -> dict[str, Any]:

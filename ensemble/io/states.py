@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from shoal.core.errors import ShoalError
-from shoal.ensemble.io.axes import arrange, is_unnamed, role_of
+from shoal.ensemble.io.axes import arrange, is_unnamed, names_components, role_of
 from shoal.ensemble.io.members import in_one_order
 from shoal.ensemble.io.naming import Wanted, candidates
 from shoal.ensemble.io.variables import labelled, plain
@@ -30,7 +30,9 @@ def find_state(problem: FieldProblem, name: str, given: Mapping[str, Any], where
     else:
         raise ShoalError(f"{where} holds {sorted(given)!r:.200}: give '{name}', or {' and '.join(components)}")
     each = components if len(parts) == 1 else components[:1]
-    arrays = {part: as_state(problem, part, _with_grid(part, given), each) for part in parts}
+    arrays = {
+        part: as_state(problem, part, _with_components(_with_grid(part, given), given, each), each) for part in parts
+    }
     if len(parts) == 1:
         return arrays[parts[0]], parts
     ordered = in_one_order(arrays)
@@ -75,3 +77,17 @@ def _with_grid(name: str, given: Mapping[str, Any]) -> Any:
         if points.ndim and set(dims) <= set(array.dims):
             array = array.assign_coords({key: (dims, points, getattr(positions, "attrs", {}))})
     return array
+
+
+def _with_components(values: Any, given: Mapping[str, Any], components: Sequence[str]) -> Any:
+    """A state, with the names of its components that stand beside it as a coordinate."""
+    for key, names in given.items():
+        if getattr(names, "shape", ()) != (len(components),) or len(components) == 1:
+            continue
+        labels = xr.DataArray(names)
+        if names_components(labels, components) and len(getattr(values, "shape", ())) > 2:
+            array = values if isinstance(values, xr.DataArray) else xr.DataArray(plain(key, values))
+            dim = array.dims[-3] if is_unnamed(labels.dims[0]) else labels.dims[0]
+            if key not in array.coords and array.sizes.get(dim) == len(components):
+                return array.assign_coords({key: (dim, labels.values)})
+    return values

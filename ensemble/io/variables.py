@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from shoal.core.errors import ShoalError
-from shoal.ensemble.io.axes import is_unnamed
+from shoal.ensemble.io.axes import is_unnamed, role_of
 from shoal.ensemble.io.missing import decoded, unmasked
 from shoal.ensemble.io.naming import Column, Wanted, describe, match
 from shoal.ensemble.io.numerals import holds_numbers
@@ -108,7 +108,13 @@ def labelled(name: str, values: Any) -> Any:
             cells = plain(name, [float(cell) if isinstance(cell, Decimal) else cell for cell in cells])
         dims = ("member", *(f"dim_{axis}" for axis in range(1, cells.ndim)))
         return xr.DataArray(cells, {"member": values.index.to_flat_index()}, dims)
-    if isinstance(values, list | tuple) and values and all(isinstance(part, xr.DataArray) for part in values):
+    if _is_pivoted(values):
+        rows, columns = values.index.names[-1] or "dim_0", values.columns.names[-1] or "dim_1"
+        rows = rows if role_of(rows) or role_of(columns) else "member"
+        axes = [(rows, values.index.to_flat_index()), (columns, values.columns.get_level_values(-1))]
+        return xr.DataArray(values.to_numpy(), [(dim, np.asarray(index)) for dim, index in axes])
+    parts = values if isinstance(values, list | tuple) else ()
+    if parts and all(isinstance(part, xr.DataArray) or _is_pivoted(part) for part in parts):
         try:
             return xr.concat([labelled(name, part) for part in values], "dim_99", coords="minimal", join="exact")
         except ValueError:
@@ -122,6 +128,13 @@ def labelled(name: str, values: Any) -> Any:
         return decoded(values.compute()).rename({dim: str(label) for dim, label in labels if label and is_unnamed(dim)})
     except (OSError, RuntimeError) as error:
         raise ShoalError(f"'{name}' cannot be read ({str(error).splitlines()[0]:.100}): save it again") from None
+
+
+def _is_pivoted(values: Any) -> bool:
+    """Whether this is a data frame that says what its columns run along, or that its rows are no members."""
+    if not isinstance(values, pd.DataFrame):
+        return False
+    return values.columns.names[-1] is not None or role_of(values.index.name) in ("x", "y", "time")
 
 
 def _in_units(header: str, values: Any, written: str, unit: str | None, where: str) -> Any:

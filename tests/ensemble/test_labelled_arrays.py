@@ -287,3 +287,60 @@ def test_a_value_that_was_never_written_to_zarr_is_refused(tmp_path):
     group.create_array("a", shape=(2,), dtype="f8", fill_value=-9999, dimension_names=["member"])[0] = 1
     with pytest.raises(shoal.ShoalError, match="fill values in member 1"):
         shoal.load(same).predict(path)
+
+
+def pivoted(field):
+    return field.to_dataframe("value").reset_index().pivot(index="y", columns="x", values="value")
+
+
+FIRST, BARE = FIELDS.isel(member=0), STATE.drop_vars(["component", "x", "y"])
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {name: pivoted(FIRST[name]) for name in "uv"},
+        {name: pivoted(FIRST[name])[::-1].rename_axis(columns=None) for name in "uv"},
+        [pivoted(FIRST[name]) for name in "uv"],
+        {"u": SWAPPED[0, 0], "v": SWAPPED[0, 1], "xx": MESH["x"], "yy": MESH["y"]},
+        {"u": SWAPPED[0, 0], "v": SWAPPED[0, 1], "grid_x": MESH["x"], "Y_grid": MESH["y"]},
+        {"initial": PLAIN[0, ::-1], "names": np.array(["v", "u"])},
+        BARE[0].assign_coords(name=("component", ["u", "v"]))[::-1],
+        BARE[0].assign_coords(name=("component", ["u", "v"]))[::-1].assign_coords(component=[0, 1]),
+        *(BARE[0].assign_coords({name: ("y", NODES)})[..., ::-1] for name in ("y_coord", "across")),
+    ],
+)
+def test_labels_count_wherever_they_stand(given):
+    assert_same(read_as(given), PLAIN[:1])
+
+
+def test_unknown_components_in_any_coordinate_are_refused():
+    with pytest.raises(shoal.ShoalError, match="label them u, v"):
+        read_as(BARE.assign_coords(name=("component", ["north", "east"])))
+
+
+def total(a):
+    return {"b": a.sum(1)}
+
+
+SERIES = np.arange(12.0).reshape(4, 3)
+
+
+@pytest.mark.parametrize("members", ["scenario", "sim", "trial"])
+def test_the_members_need_not_come_first(members):
+    array = xr.DataArray(SERIES, dims=("time", members))
+    for given in (
+        array,
+        array.to_pandas(),
+        array.rename(time="gauge"),
+        array.rename({members: "run", "time": "trial"}),
+    ):
+        assert shoal.load(total).predict({"a": given})["b"].values.tolist() == [18, 22, 26]
+
+
+@pytest.mark.parametrize("first", ["time", "t", "x", "y", "Z"])
+def test_time_and_space_are_not_taken_for_the_members(first):
+    array = xr.DataArray(SERIES, dims=(first, "station"))
+    with pytest.raises(shoal.ShoalError, match="none is known as the members"):
+        shoal.load(total).predict({"a": array})
+    assert shoal.load(total).predict({"a": array.T})["b"].values.tolist() == [18, 22, 26]
