@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from shoal.core.errors import ShoalError
 from shoal.core.problem import Arrays, Problem, Variable, member_bytes, member_shape
 from shoal.ensemble.io import array_files, tables
+from shoal.ensemble.io.axes import role_of
 from shoal.ensemble.io.members import line_up
 from shoal.ensemble.io.missing import FLOAT_FILL
 from shoal.ensemble.io.naming import Wanted, candidates
@@ -59,6 +60,9 @@ def select(problem: Problem, given: Any, wanted: Wanted, where: str) -> Named:
     """The wanted inputs among named arrays. A field is arranged by its labels, and the others keep theirs."""
     states, taken = {}, list[str]()
     for name in _fields(problem, wanted):
+        if isinstance(given, pd.DataFrame) and role_of(given.columns.names[-1]) in ("x", "y"):
+            # A pivot of several values has their names as the first level of its columns.
+            given = {key: given[key] for key in given.columns.unique(0)} if given.columns.nlevels > 1 else {name: given}
         states[name], taken = find_state(cast(FieldProblem, problem), name, dict(columns_of(given)), where)
     rest = Wanted([name for name in wanted.names if name not in states], wanted.units, wanted.optional, wanted.fixed)
     named = pick(given, rest, where, taken)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from shoal.core.errors import ShoalError
@@ -61,6 +62,8 @@ def _is_field(values: Any) -> bool:
 def _with_grid(name: str, given: Mapping[str, Any]) -> Any:
     """A field, with the x and y that stand beside it as its coordinates. NumPy and plain HDF5 cannot attach them."""
     values = labelled(name, given[name])
+    if isinstance(values, pd.DataFrame) and "f" in (values.index.dtype.kind, values.columns.dtype.kind):
+        values = xr.DataArray(values)  # its axes have positions, though no names
     attached = values.coords if isinstance(values, xr.DataArray) else ()
     beside = {key: given[key] for key in given if role_of(key) in ("x", "y") and key not in (name, *attached)}
     if not beside or not _is_field(values):

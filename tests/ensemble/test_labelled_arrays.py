@@ -302,6 +302,8 @@ FIRST, BARE = FIELDS.isel(member=0), STATE.drop_vars(["component", "x", "y"])
         {name: pivoted(FIRST[name]) for name in "uv"},
         {name: pivoted(FIRST[name])[::-1].rename_axis(columns=None) for name in "uv"},
         [pivoted(FIRST[name]) for name in "uv"],
+        FIRST.to_dataframe().reset_index().pivot(index="y", columns="x"),
+        {name: pd.DataFrame(FIRST[name].values, NODES, NODES)[::-1] for name in "uv"},
         {"u": SWAPPED[0, 0], "v": SWAPPED[0, 1], "xx": MESH["x"], "yy": MESH["y"]},
         {"u": SWAPPED[0, 0], "v": SWAPPED[0, 1], "grid_x": MESH["x"], "Y_grid": MESH["y"]},
         {"initial": PLAIN[0, ::-1], "names": np.array(["v", "u"])},
