@@ -14,6 +14,7 @@ import xarray as xr
 
 import shoal
 from shoal.cluster.access import free_port
+from shoal.cluster.bundle import pack
 from support import ENVIRONMENT, NEEDS_FENICS, ROOT, eventually, files, program, running, start, states
 
 TOKEN = "a-token-for-this-cluster"
@@ -239,3 +240,8 @@ def test_every_panel_has_data_after_real_runs(cluster, tmp_path):
             pytest.fail(f"no data: {empty()}")
     assert cluster.query('sum(shoal_mpi_solves_total{outcome="solved"})') == [2]
     assert cluster.query("sum(shoal_queued_members)") == [0]
+
+
+def test_an_array_constant_is_not_turned_into_a_list(tmp_path):
+    with pytest.raises(shoal.ShoalError, match="cannot carry the array under 'weights'"):
+        pack({"model": "m:f", "problem": {"weights": np.ones(3)}}, tmp_path, tmp_path)
