@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Literal, Protocol, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, cast
 
 import numpy as np
 
-from shoal.core.problem import Arrays, Problem, Variable
+from shoal.core.problem import Arrays, Problem, Variable, as_json
 from shoal.core.progress import Report, silent
 from shoal.core.residuals import Residuals
 
@@ -73,7 +73,7 @@ class Trial:
 class Model:
     """A solver, an emulator, a user's function, or a wrapper of one. It is a small frozen dataclass, and picklable.
 
-    A subclass gives `name`, `problem`, `fingerprint`, `cost` and `evaluate`, and whatever else is not as it is here.
+    A subclass gives `name`, `problem`, `cost` and `evaluate`, and whatever else is not as it is here.
     It builds kernels and moves weights to a device on first use.
     """
 
@@ -83,16 +83,25 @@ class Model:
         def name(self) -> str: ...
         @property
         def problem(self) -> Problem: ...
-        @property
-        def fingerprint(self) -> str:
-            """Text that changes whenever the answers to the same problem would."""
+
+    # Raise it with any change to the code that changes the answers.
+    revision: ClassVar[int] = 1
+
+    @property
+    def fingerprint(self) -> str:
+        """Text that changes whenever the answers to the same problem would: by default, with its own settings."""
+        own = {f.name: getattr(self, f.name) for f in fields(cast(Any, self)) if f.name != "problem"}
+        return f"{self.name} revision {self.revision}" + (f" {as_json(own)}" if own else "")
 
     def cost(self, times: Sequence[float]) -> float:
         """Nominal seconds per member on one core. It is a formula, so that shard layouts repeat."""
         raise NotImplementedError
 
     def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
-        """Its outputs and a `status`, for every member, in range or not. A `reason` may say why some have failed."""
+        """Its outputs and a `status`, for every member, in range or not. A `reason` may say why some have failed.
+
+        A member has failed if its status says so, or if any of its outputs is not finite.
+        """
         raise NotImplementedError
 
     @property
@@ -181,7 +190,7 @@ class Wrapper(Model):
     inner: Model
 
 
-for _name in ("name", "problem", "fingerprint", *(name for name in vars(Model) if not name.startswith("_"))):
+for _name in ("name", "problem", *(name for name in vars(Model) if not name.startswith("_"))):
     setattr(Wrapper, _name, property(attrgetter(f"inner.{_name}")))
 
 

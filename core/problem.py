@@ -33,6 +33,10 @@ class Variable:
     def is_flag(self) -> bool:
         return np.dtype(self.dtype).kind != "f"
 
+    @property
+    def has_grid(self) -> bool:
+        return len(self.dims) >= 2 and "time" not in self.dims[-2:]
+
     def shape(self, coordinates: Arrays) -> tuple[int, ...]:
         return tuple(len(coordinates[dim]) for dim in self.dims)
 

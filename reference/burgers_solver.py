@@ -18,8 +18,6 @@ from shoal.physics.periodic import bounds, resample, roughness
 from shoal.physics.rollout import rollout
 from shoal.reference.burgers_kernel import integrate, step_count
 
-# Raise this with any change to the answers, so that a store is never continued by a different scheme.
-_REVISION = 1
 # The grid is chosen anew after each stride. It holds the cell Reynolds number, which sets the width in
 # cells of the shocks to come, and the roughness of those already there, to these values.
 _STRIDE = 0.05
@@ -67,7 +65,7 @@ class BurgersSolver(Model):
     @property
     def fingerprint(self) -> str:
         return (
-            f"{self.name} revision {_REVISION}, refinement {self.refinement:g}"
+            f"{self.name} revision {self.revision}, refinement {self.refinement:g}"
             + f", damping {self.damping:g}" * bool(self.damping)
         )
 

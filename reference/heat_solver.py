@@ -22,7 +22,6 @@ class HeatSolver(Model):
     name: ClassVar[str] = "heat/solver"
     method: ClassVar[str] = "exact sine or Fourier series"
     scope: ClassVar[str] = "any time, setting and state"
-    fingerprint: ClassVar[str] = "heat/solver revision 1"
 
     def cost(self, times: Sequence[float]) -> float:
         return 1.5e-8 * self.problem.grid**2 * (1 + len(times))

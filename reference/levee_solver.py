@@ -23,8 +23,8 @@ class LeveeSolver(Model):
     name: ClassVar[str] = "levee/solver"
     method: ClassVar[str] = "Boussinesq equations, finite volumes"
     scope: ClassVar[str] = "any setting, and any levee within the basin"
-    # Raise the revision with any change to the answers, and make the shipped table anew.
-    fingerprint: ClassVar[str] = "levee/solver revision 2"
+    # With each revision, make the shipped table anew.
+    revision: ClassVar[int] = 2
 
     def cost(self, times: Sequence[float]) -> float:
         return 8e-10 * self.problem.grid**3 * self.problem.duration

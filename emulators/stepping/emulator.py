@@ -19,8 +19,9 @@ from shoal.physics.schemes import Scheme
 
 # An answer may err by twice the card's worst, less a margin for the error of the solver that it is compared with.
 _ALLOWANCE = 1.9
-# Past this error the allowance is less. Some must stay, as a card of format 1 has the worst mean over time.
-_LARGE_ERROR, _LEAST_ALLOWANCE = 0.2, 1.5
+# No error past this is allowed, unless the card's worst is past it too. That needs some margin all the same, as a
+# card of format 1 has the worst mean over time.
+_LARGE_ERROR, _ROUGH_ALLOWANCE = 0.2, 1.5
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ class SteppingEmulator(Emulator):
     @property
     def tolerance(self) -> float:
         """The largest relative error that an answer may have, at any one time."""
-        return min(_ALLOWANCE * self.card.worst_error, max(_LEAST_ALLOWANCE * self.card.worst_error, _LARGE_ERROR))
+        worst = self.card.worst_error
+        return _ROUGH_ALLOWANCE * worst if worst > _LARGE_ERROR else min(_ALLOWANCE * worst, _LARGE_ERROR)
 
     @property
     def method(self) -> str:

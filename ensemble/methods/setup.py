@@ -15,15 +15,17 @@ from shoal.core.residuals import Residuals
 from shoal.ensemble.estimators.statistics import STANDARD, STATISTICS
 from shoal.ensemble.io.inputs import check_times
 from shoal.ensemble.methods.known_errors import validated_residuals
+from shoal.ensemble.running.budget import Budget
 from shoal.ensemble.running.catalogue import load_model, load_reference
 from shoal.ensemble.running.guard import guarded
 from shoal.ensemble.running.plan import Plan
 from shoal.ensemble.running.wrappers import varied
 from shoal.ensemble.sampling.draws import Draws, Stream
-from shoal.ensemble.sampling.points import member_inputs
+from shoal.ensemble.sampling.points import Appended, member_inputs
 from shoal.ensemble.spec.population import build_draws
 from shoal.ensemble.spec.study import Correction, Study
 from shoal.ensemble.store.identity import short_hash
+from shoal.reference.function.objects import object_digest
 
 # Pairs in an audit. An error in 2% of the inputs is then either met, or covered by the errors known beforehand.
 _AUDIT, _AUDIT_OF_UNKNOWN = 128, 256
@@ -61,6 +63,16 @@ class Setup:
     def plan(self) -> Plan:
         return Plan(self.model, self.draws, self.times, self.study.keep, self.study.exceedance)
 
+    def plan_at(self, inputs: Arrays) -> Plan:
+        """For a method's own points. Each needs every input of a member, and all are held to the solver's budget."""
+        for name in sorted(self.plan.inputs.keys() - inputs.keys()):
+            raise ShoalError(f"a method of this study gives no '{name}' for its own points: set that under 'problem'")
+        plan = Plan(self.model, Appended(inputs), self.times, "fields")
+        budget = Budget(self.study.solver_budget, self.times)
+        budget.add_rerouted(plan, plan.points.count)
+        budget.announce(silent)
+        return plan
+
     def description(self) -> dict[str, Any]:
         """The whole study as JSON values, with every default filled in: the members' identity, and what is asked."""
         methods = type(self.study).model_fields.keys() - Study.model_fields.keys()
@@ -74,7 +86,9 @@ class Setup:
             "residuals": short_hash(vars(self.audit.residuals)),
         }
         asked |= {"guard": self.model.reference and (self.study.guard or "physics"), "correct_with": audit}
-        asked |= {"design_labels": self.design_labels or None, "statistics": [*STATISTICS][len(STANDARD) :] or None}
+        further = {key: object_digest(STATISTICS[key])[:16] for key in STATISTICS if key not in STANDARD}
+        asked |= {"methods": sorted(key for key in methods if getattr(self.study, key)), "statistics": further}
+        asked |= {"design_labels": self.design_labels or None}
         return asked | self.plan.identity() | {"model": self.model.name, "members": self.draws.count}
 
 

@@ -52,7 +52,8 @@ def compute_statistics(session: Session, setup: Setup, findings: Findings | None
         facts |= findings.facts
 
     def axis(output: str, statistic: str) -> tuple[str, Any]:
-        return ("quantile", levels) if "quantile" in statistic else (f"{output}_threshold", plan.thresholds(output))
+        known = {"quantile": ("quantile", levels), "exceedance": (f"{output}_threshold", plan.thresholds(output))}
+        return known.get(statistic.split("_")[0], (f"{statistic}_index", range(len(found[output][statistic]))))
 
     return labelled(plan, found, axis).assign_attrs(facts)
 

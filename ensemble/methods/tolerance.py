@@ -30,6 +30,7 @@ from shoal.ensemble.running.wrappers import Paired
 from shoal.ensemble.sampling.draws import Stream
 from shoal.ensemble.spec.population import check_hypercube
 from shoal.ensemble.spec.study import MOST_MEMBERS
+from shoal.ensemble.store.group import stored_status
 from shoal.ensemble.store.store import MEMBERS
 
 _FEWEST = 64
@@ -46,6 +47,7 @@ def meet_tolerance(session: Session, setup: Setup) -> Setup:
         session.find(MEMBERS, _sized(setup, held).plan)  # another study's store is refused before the pilot is run
     elif "study" in session.store.attributes():
         session.find(MEMBERS, setup.plan)
+        held = {"solver_alone": False, "members": len(stored_status(session.store.path, MEMBERS))}
     plans, budget = _pilots(setup), Budget(setup.study.solver_budget, setup.times)
     budget.add_rerouted(plans["pilot"], session.find("pilot", plans["pilot"]).unanswered())
     if setup.audit:

@@ -18,7 +18,7 @@ from shoal.core.files import write_atomically
 from shoal.core.names import given_name
 from shoal.ensemble.report import charts, summary
 from shoal.ensemble.report.pictures import draw_histograms, draw_maps, single_quantities
-from shoal.ensemble.running.catalogue import problem_with
+from shoal.ensemble.running.catalogue import problem_of
 from shoal.ensemble.store.lock import lock_output
 
 _MOST_TIMES, _MOST_DESIGNS, _MOST_PANELS, _MAP_ROWS = 10, 25, 3, 3
@@ -105,8 +105,8 @@ def _sections(tree: xr.DataTree) -> Iterator[Section]:
                 )
             )
         text = f"Against {study['correct_with']['model']}, whose own error no interval covers.{which}"
-        yield Section("SteppingEmulator error", [text], [_errors(statistics)], figures)
-    for title, text, table in problem.appendix() if (problem := problem_with(study["problem"])) else ():
+        yield Section("Emulator error", [text], [_errors(statistics)], figures)
+    for title, text, table in problem.appendix() if (problem := problem_of(study)) else ():
         yield Section(title, [text], [pd.read_csv(table, dtype=str)])
     facts = {"model": tree.attrs["model_hash"], "store format": tree.attrs["shoal_format"], **tree.attrs["versions"]}
     yield Section("Provenance", tables=[pd.DataFrame({"item": list(facts), "version": list(map(str, facts.values()))})])

@@ -11,7 +11,7 @@ from shoal.core.errors import ShoalError, suggestion
 from shoal.core.names import given_name, stored_name
 from shoal.core.progress import percent
 from shoal.ensemble.estimators.correction import BOUND_FACTOR
-from shoal.ensemble.running.catalogue import problem_with
+from shoal.ensemble.running.catalogue import problem_of
 
 # Quantities with more cells than this, apart from designs and times, are series: they are drawn, not listed.
 _MOST_CELLS = 8
@@ -47,8 +47,8 @@ def answers(tree: xr.DataTree) -> pd.DataFrame:
 
 
 def _further(tree: xr.DataTree) -> list[str]:
-    """The statistics beyond the usual ones."""
-    return list(tree.attrs["study"].get("statistics") or ())
+    """The statistics beyond the usual ones, as far as they are single numbers."""
+    return [key for key in tree.attrs["study"].get("statistics") or () if f"{key}_index" not in tree["statistics"].dims]
 
 
 def _columns(statistics: xr.Dataset, name: str, further: list[str]) -> xr.Dataset:
@@ -187,7 +187,7 @@ def remarks(tree: xr.DataTree) -> list[str]:
     if facts["members_failed"]:
         lines.append(f"{facts['members_failed']:,} more members failed, and are left out. A rerun tries them again.")
         lines += [f"  {count:,} × {reason}" for reason, count in facts.get("failure_reasons", {}).items()]
-    if problem := problem_with(study["problem"]):
+    if problem := problem_of(study):
         lines += problem.remarks(tree["members"])
     if "sobol_of" in facts:
         lines.append(

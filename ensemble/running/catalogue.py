@@ -96,9 +96,10 @@ def with_settings(model: Model, settings: Mapping[str, Any]) -> Model:
     return model.for_problem(check(type(model.problem), {**current, **settings}, "settings"))
 
 
-def problem_with(settings: Mapping[str, Any]) -> Problem | None:
-    """The problem that has exactly these settings, as a store records them."""
-    kinds = (kind for kind in map(resolve_name, PROBLEMS.values()) if set(setting_names(kind)) == settings.keys())
+def problem_of(study: Mapping[str, Any]) -> Problem | None:
+    """Of a stored study: the problem that has exactly its settings, and if several do, the one in its model's name."""
+    names, settings = sorted(PROBLEMS, key=lambda name: not study["model"].startswith(f"{name}/")), study["problem"]
+    kinds = (kind for name in names if set(setting_names(kind := resolve_name(PROBLEMS[name]))) == settings.keys())
     return next((check(kind, settings, "problem") for kind in kinds), None)
 
 

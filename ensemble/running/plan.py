@@ -96,6 +96,8 @@ class Plan:
         return max(1, int(min(largest, max(math.ceil(self.points.count / _SPREAD), least / self.cost))))
 
     def check_size(self) -> None:
+        for name in (n for n, v in self.model.outputs(self.times).items() if v.is_field and not v.has_grid):
+            raise ShoalError(f"'{name}' is a field, which needs two dimensions of a grid: make it a quantity")
         if self.bytes > _LARGEST_MEMBER:
             across = " and ".join(f"{axis.length:,} {axis.name}s" for axis in self.points.axes) or "all its outputs"
             raise ShoalError(

@@ -47,6 +47,8 @@ class Session:
         self, name: str, plan: Plan, max_failed: float | None = None, report: Report | None = None
     ) -> xr.Dataset:
         """The plan's members, read as they are used. Only those that the group `name` lacks are run."""
+        if name in ("statistics", "moments"):
+            raise ShoalError(f"the group '{name}' is the store's own: give the method's runs another name")
         found = self.find(name, plan)
         if name != MEMBERS:
             attributes = {

@@ -36,7 +36,7 @@ class _Varied(Wrapper):
 
     def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
         if not inputs.keys() & self.problem.uncertain:
-            return self.inner.evaluate(inputs, times, device)
+            return self._sound(self.inner.evaluate(inputs, times, device), count_of(inputs), times)
         outputs = failures(self, times, count_of(inputs))
         for rows, settings, rest in self._groups(inputs):
             try:
@@ -44,7 +44,24 @@ class _Varied(Wrapper):
             except ShoalError as error:  # an impossible setting, such as a negative viscosity
                 fail(outputs, rows, str(error))
             else:
-                fill(outputs, rows, model.evaluate(rest, times, device))
+                fill(outputs, rows, self._sound(model.evaluate(rest, times, device), len(rows), times))
+        return outputs
+
+    def _sound(self, outputs: Arrays, count: int, times: Sequence[float]) -> Arrays:
+        """With the shapes that the problem declares, and with NaN just where the status is FAILED."""
+        variables, coordinates = self.outputs(times), self.problem.coordinates(times)
+        for name, shape in ({"status": ()} | {n: v.shape(coordinates) for n, v in variables.items()}).items():
+            if np.shape(outputs.get(name, ())) != (count, *shape):
+                raise ShoalError(f"{self.name} gives no '{name}' of the shape {(count, *shape)}: mend its `evaluate`")
+        numbers = [name for name, variable in variables.items() if not variable.is_flag]
+        failed = outputs["status"] == Status.FAILED
+        for name in numbers:
+            failed |= ~np.isfinite(outputs[name]).reshape(count, -1).all(axis=1)
+        if failed.any():
+            outputs = {name: values.copy() for name, values in outputs.items()}  # some may be views of the inputs
+            for name in numbers:
+                outputs[name][failed] = np.nan
+            outputs["status"][failed] = Status.FAILED
         return outputs
 
     def _groups(self, inputs: Arrays) -> Iterator[tuple[np.ndarray, dict[str, float], Arrays]]:

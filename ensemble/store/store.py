@@ -56,6 +56,7 @@ class Store:
         before = {key: held["study"].get(key) for key in identity} | {"model": held["model_hash"]}
         if change := difference(before, identity):
             change = change.replace("population:", "members of a Latin hypercube:")
+            change = change.replace("model: they differ", "model: they differ, or their versions do")
             raise ShoalError(f"{self.path} holds a different study ({change}): choose another --out")
         return name, held
 

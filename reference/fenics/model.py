@@ -19,8 +19,6 @@ from shoal.physics.heat import Heat
 from shoal.physics.measures import describe
 from shoal.reference.fenics.job import Job, launch
 
-# Raise this with any change to the answers.
-_REVISION = 1
 _INSTALL = "micromamba install -c conda-forge fenics-dolfinx=0.11 mpich mpi4py"
 _MOST_CELLS, _MOST_STEPS = 1024, 1_000_000
 # Burgers' mesh keeps the Reynolds number between nodes below this, and its step the Courant number.
@@ -55,7 +53,7 @@ class FenicsSolver(Model):
     @property
     def fingerprint(self) -> str:
         chosen = (f"{key} {getattr(self, key)}" for key in ("cells", "degree", "step", "tolerance", "iterations"))
-        return ", ".join([f"{self.name} revision {_REVISION}", *chosen])
+        return ", ".join([f"{self.name} revision {self.revision}", *chosen])
 
     @property
     def needs(self) -> Needs:

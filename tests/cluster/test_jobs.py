@@ -19,15 +19,17 @@ from support import ENVIRONMENT, NEEDS_FENICS, ROOT, eventually, files, program,
 
 TOKEN = "a-token-for-this-cluster"
 SLOW = """
-import os, time
+import os, psutil, time
 from helper import SECONDS
 
 def model(x):
-    time.sleep(SECONDS * len(x))
+    time.sleep(0 if os.path.exists({log!r} + ".quick") else SECONDS * len(x))
     if len(x) > 1:
         with open({log!r}, "a") as log:
-            print(os.getppid(), len(x), file=log)
+            print(psutil.Process().parent().ppid(), len(x), file=log)
     return {{"q": x * x}}
+
+model.cost = SECONDS
 
 model.cost = SECONDS
 """
@@ -119,7 +121,7 @@ def test_a_study_loses_a_node_and_gains_another(cluster, tmp_path):
     succeeded(job)
     assert raylet(newcomer) in dict(calls(tmp_path))
     assert eventually(lambda: cluster.query('sum(shoal_members_total{model="custom"}) >= 10000')) == [10_000]
-    (tmp_path / "helper.py").write_text("SECONDS = 0.004\nimport time\ntime.sleep = lambda _: None")
+    (tmp_path / "calls.quick").touch()
     assert start("run", study, "--out", tmp_path / "calm.zarr", "--workers", 0).wait(60) == 0
     assert files(tmp_path / "disturbed.zarr") == files(tmp_path / "calm.zarr")
 

@@ -3,6 +3,7 @@
 import signal
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from scipy import stats
 
 import shoal
 from shoal.cli import app
-from shoal.ensemble.estimators.statistics import STATISTICS
+from shoal.ensemble.estimators.statistics import STATISTICS, Statistic
 from shoal.ensemble.methods.study import METHODS
 from shoal.ensemble.running.catalogue import PROBLEMS, SOLVERS
 from support import ROOT, UNIT, calls, write_module
@@ -62,6 +63,47 @@ def test_a_new_statistic_is_stored_ranked_and_reported(monkeypatch):
     assert shoal.rank(tree)["y_skewness"].item() == pytest.approx(expected := stats.skew(tree["members/y"]))
     shoal.report(tree, "s.html")
     assert f"<td>{expected:.5g}</td>" in Path("s.html").read_text()
+
+
+def test_an_edited_statistic_is_worked_out_again_and_may_have_an_axis(monkeypatch):
+    study = {"model": lambda x: {"y": x}, "inputs": {"x": [1.5, 2.5, 4.5]}, "exceedance": {"y": [2, 3]}}
+    for ends in ([0], [0, -1]):
+        monkeypatch.setitem(STATISTICS, "ends", Statistic(lambda s, ends=ends: {"ends": np.sort(s.values, 0)[ends]}))
+        tree = shoal.run(study, "s.zarr")
+    assert tree["statistics/y_ends"].to_series().to_dict() == {0: 1.5, 1: 4.5}
+    assert len(shoal.rank(tree)) == 1
+
+
+def test_a_method_that_is_switched_on_or_off_changes_a_finished_store():
+    study = {"model": lambda x, z: {"y": x + z}, "inputs": {"x": UNIT, "z": UNIT}, "members": 64}
+    for asked in (True, False, True):
+        assert ("y_sobol_total" in shoal.run(study | {"sensitivity": asked}, "s.zarr")["statistics"]) == asked
+
+
+@dataclass(frozen=True)
+class Careless(plume.Exact):
+    gain: float = 1.0
+
+    def evaluate(self, inputs, times, device="cpu"):
+        outputs = super().evaluate(inputs, times)
+        outputs["concentration"][inputs["rate"] == 0.1] = np.nan
+        outputs["status"][inputs["rate"] == 0.2] = 2
+        return outputs
+
+
+def test_a_new_models_failures_and_own_settings_are_noticed():
+    study = {"model": Careless(plume.Plume()), "inputs": {"rate": [0.1, 0.2, 0.5, 0.7]}, "max_failed": 0.5}
+    statistics = shoal.run(study, "s.zarr")["statistics"]
+    assert (statistics.attrs["members_failed"], statistics["peak_mean"].item()) == (2, pytest.approx(0.6))
+    with pytest.raises(shoal.ShoalError, match="model: they differ"):
+        shoal.run(study | {"model": Careless(plume.Plume(), 5.0)}, "s.zarr")
+
+
+def test_an_adaptive_method_may_not_leave_an_input_out(monkeypatch):
+    monkeypatch.setitem(METHODS, "refine", refinement.Refinement)
+    study = {"model": lambda x, k=1: {"y": k * x}, "inputs": {"x": UNIT, "k": -3.0}, "members": 4, "refine": True}
+    with pytest.raises(shoal.ShoalError, match="gives no 'k'"):
+        shoal.run(study, "s.zarr")
 
 
 COUNTED = """

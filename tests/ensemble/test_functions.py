@@ -240,7 +240,7 @@ def test_a_costly_function_runs_each_member_once_and_failed_ones_again():
     study = {"model": "m:f", "inputs": {"a": grid(60)}, "max_failed": "5%"}
     Path("outage").touch()
     tree = shoal.run(study, "s.zarr")
-    assert sorted(calls()) == list(range(1, 61))
+    assert sorted(calls()) == [1, *range(1, 61)]  # the first, which fails, is tried as an integer too
     assert list(tree["statistics"].attrs["failure_reasons"].values()) == [3]
     with pytest.raises(shoal.ShoalError, match=r"of 60 members failed, over the max_failed of 1%.* × m:f raised OSE"):
         shoal.run(study | {"max_failed": 0.01}, "s.zarr")

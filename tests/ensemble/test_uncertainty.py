@@ -355,7 +355,7 @@ def test_a_report_is_self_contained_and_its_text_is_text(tmp_path):
         "Distributions",
         "Convergence",
         "Sensitivity",
-        "SteppingEmulator error",
+        "Emulator error",
         "What else moves d_star",
         "Provenance",
     ]

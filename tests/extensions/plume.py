@@ -36,7 +36,7 @@ class Plume(Problem):
 class Exact(Model):
     problem: Plume
 
-    name = fingerprint = "plume/solver"
+    name = "plume/solver"
     gain = 1.0
 
     def cost(self, times):
@@ -49,7 +49,7 @@ class Exact(Model):
 
 
 class Rough(Exact):
-    name = fingerprint = "plume/rough"
+    name = "plume/rough"
     gain, reference, known_errors = 1.1, "plume/solver", Residuals()
 
     def objections(self, inputs):

@@ -5,8 +5,6 @@ import xarray as xr
 
 from shoal.core.progress import note
 from shoal.ensemble.methods.method import Method
-from shoal.ensemble.running.plan import Plan
-from shoal.ensemble.sampling.points import Appended
 
 
 class Refinement(Method):
@@ -18,7 +16,6 @@ class Refinement(Method):
         best, half = 0.5, 0.5
         for number in (1, 2):
             session.report(note(f"round {number}"))
-            points = Appended({"x": np.linspace(best - half, best + half, self.points)})
-            runs = session.evaluate("refine", Plan(setup.model, points, setup.times, "fields"))
+            runs = session.evaluate("refine", setup.plan_at({"x": np.linspace(best - half, best + half, self.points)}))
             best, half = runs["x"].values[runs["y"].values.argmax()], 2 * half / (self.points - 1)
         return xr.Dataset({"best_x": best})
