@@ -54,7 +54,9 @@ def test_a_member_depends_on_its_index_alone(start, count, batch):
     np.testing.assert_array_equal(drawn, next(plan.draws.inputs(range(1000), 1000))["initial"][start : start + count])
 
 
-def test_shards_are_bounded_and_spread_a_study():
+def test_shards_are_bounded_and_spread_a_study(monkeypatch):
+    monkeypatch.undo()  # the small shards of the other tests
+
     def size(**study):
         return load_study({"model": "burgers/stencil"} | study).plan.shard_size()
 
