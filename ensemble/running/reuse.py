@@ -17,7 +17,7 @@ from shoal.ensemble.store.group import Group, files_read
 
 # Members are run again for about this long. One that takes longer than the second is run only if there is a doubt.
 _REPLAY_SECONDS, _COSTLY_SECONDS = 0.02, 1.0
-_MOST_REPLAYED = 4096
+_MOST_REPLAYED, _PLACES = 4096, 4
 # With a doubt, this many are, if so many seconds allow. A change to 5% of the members then shows 24 times in 25.
 _DOUBTED, _DOUBT_SECONDS = 64, 5.0
 # After a difference, they are run up to this often and this long, to see whether the function is random.
@@ -53,7 +53,8 @@ def _replay(plan: Plan, group: Group, wanted: float) -> str | None:
     if not len(answered):
         return None
     count = int(np.clip(min(wanted, 3e7 / plan.bytes), 1, min(_MOST_REPLAYED, len(answered))))
-    runs = np.array_split(answered, min(count, _DOUBTED if count <= _DOUBTED else 4))
+    # A few members are spread evenly. Many are taken from a few places, which spares reading every shard.
+    runs = np.array_split(answered, count if count <= _DOUBTED else _PLACES)
     rows = np.concatenate([run[len(run) // 2 :][: count // len(runs)] for run in runs])
     held, names = group.open(), [name for name in plan.measured if name in plan.kept]
     for name in (n for n in names if n not in held or held[n].shape[1:] != plan.kept[n].shape(plan.coordinates)):
@@ -66,22 +67,29 @@ def _replay(plan: Plan, group: Group, wanted: float) -> str | None:
     )
     first = plan.evaluate(inputs, "cpu")
     gaps = {name: gap for name in names if (gap := _gap(first[name], stored[name].values)).any()}
-    for name in (name for name in gaps if _has_shifted(first[name] - stored[name].values)):
-        return f"it now gives another '{name}' for the same inputs"
-    differing = np.flatnonzero(sum(gap.reshape(len(rows), -1).sum(axis=1) for gap in gaps.values()))
+    if not gaps:
+        return None
+    shifted = (name for name in gaps if _has_shifted(first[name] - stored[name].values))
+    changed = next(shifted, None) or _beyond_noise(plan, inputs, first, gaps)
+    return changed and f"it now gives another '{changed}' for the same inputs"
+
+
+def _beyond_noise(plan: Plan, inputs: Arrays, first: Arrays, gaps: Arrays) -> str | None:
+    """An output whose `gaps` to the store are more than repeats of a few of the differing members explain."""
+    differing = np.flatnonzero(sum(gap.reshape(len(gap), -1).sum(axis=1) for gap in gaps.values()))
     few = differing[: max(1, int(_REPLAY_SECONDS / plan.cost))]
-    inputs, first, gaps = rows_of(inputs, few), rows_of(first, few), rows_of(gaps, few)
-    gaps = {name: gap for name, gap in gaps.items() if gap.any()}
+    inputs, first = rows_of(inputs, few), rows_of(first, few)
+    gaps = {name: gap for name, gap in rows_of(gaps, few).items() if gap.any()}
     noises, began = {name: np.zeros_like(gap) for name, gap in gaps.items()}, time.monotonic()
     repeats = 0
-    while gaps and repeats < _REPEATS and (not repeats or time.monotonic() - began < _REPEAT_SECONDS):
+    while repeats < _REPEATS and (not repeats or time.monotonic() - began < _REPEAT_SECONDS):
         repeats += 1
         again = _evaluate_shifted(plan, inputs, repeats)
         noises = {name: np.maximum(noise, _gap(first[name], again[name])) for name, noise in noises.items()}
     for name, noise in noises.items():
         typical = np.median(noise) if repeats == _REPEATS else 0
         if not noise.any() or 0 < _BEYOND_NOISE * typical < np.median(gaps[name]):
-            return f"it now gives another '{name}' for the same inputs"
+            return name
     return None
 
 
