@@ -7,7 +7,10 @@ from typing import Any
 import numpy as np
 
 _GROWING = {np.add, np.subtract, np.multiply, np.power, np.square, np.matmul, np.vecdot, np.dot, np.inner, np.outer}
+_DIVIDING = {np.remainder, np.fmod, np.floor_divide, np.divmod}
 _LIMIT = 2.0**63
+# Below this size, a float holds every whole number.
+EXACT_FLOATS = 2**53
 
 
 class WholeArray(np.ndarray):
@@ -77,10 +80,27 @@ class WholeFloat(np.float64):
 
 
 class WholeFloats(np.ndarray):
-    """A float64 array that was given as whole numbers. What is worked out from it is a plain array."""
+    """A float64 array that was given as whole numbers. So is what whole-number arithmetic makes of it.
+
+    Dividing one that has lost digits raises OverflowError, on which the function is given integers instead.
+    """
 
     def __array_wrap__(self, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Any:
+        ufunc, operands = context[:2] if context else (None, ())
+        if ufunc in _GROWING | _DIVIDING and all(map(_is_whole, operands)):
+            if ufunc in _DIVIDING and any((np.abs(np.asarray(x, float)) >= EXACT_FLOATS).any() for x in operands):
+                raise OverflowError("a whole number is too large for a float's remainder")
+            array = array.view(WholeFloats)
         return array[()] if return_scalar else array
+
+    # In place, the dividend would be gone before it could be looked at.
+    def __imod__(self, other: Any) -> Any:  # type: ignore[misc]
+        self[...] = self % other
+        return self
+
+    def __ifloordiv__(self, other: Any) -> Any:  # type: ignore[misc]
+        self[...] = self // other
+        return self
 
     def __getitem__(self, index: Any) -> Any:
         item = super().__getitem__(index)
@@ -89,6 +109,19 @@ class WholeFloats(np.ndarray):
     def tolist(self) -> Any:
         whole = self.dtype == float and (np.abs(self) < _LIMIT).all() and (self == np.floor(self)).all()
         return np.asarray(self, int if whole else None).tolist()
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, int | WholeFloat | WholeFloats) or np.asarray(value).dtype.kind in "iu"
+
+
+def _as_array(name: str) -> Callable[[Any, Any], Any]:
+    return lambda self, other: getattr(np.asarray(self).view(WholeFloats), name)(other)
+
+
+for _name in ("add", "sub", "mul", "pow", "floordiv", "mod", "divmod"):
+    for _method in (f"__{_name}__", f"__r{_name}__"):
+        setattr(WholeFloat, _method, _as_array(_method))
 
 
 def guarded(value: Any) -> Any:

@@ -12,14 +12,12 @@ from shoal.core.free_problem import FreeProblem
 from shoal.core.model import Device, Model, Status, UserCode, count_of, fail, failures, fill, member_key, rows_of
 from shoal.core.problem import Arrays
 from shoal.reference.function.child import Answer, Call
-from shoal.reference.function.integers import WholeFloats
+from shoal.reference.function.integers import EXACT_FLOATS, WholeFloats
 from shoal.reference.function.process import Lost
 from shoal.reference.function.runner import Runner
 
 # A batch that loses its process is cut into this many parts, so that a crash costs few new processes.
 _PARTS_AFTER_A_LOSS = 1024
-# Below this size, a float holds every whole number.
-EXACT_FLOATS = 2**53
 
 # A member's outputs, or the reason why it has none.
 Result = Arrays | str
@@ -122,8 +120,9 @@ class FunctionModel(Model):
 
 
 def needs_integers(result: Result) -> bool:
-    """Whether it is how Python and NumPy refuse a float as an index or a count."""
-    return isinstance(result, str) and result.startswith(("raised TypeError", "raised IndexError"))
+    """Whether it is how Python and NumPy refuse a float as an index or a count, or `WholeFloats` a remainder."""
+    refusals = ("raised TypeError", "raised IndexError", "raised OverflowError")
+    return isinstance(result, str) and result.startswith(refusals)
 
 
 def as_floats(inputs: Arrays, names: Sequence[str]) -> Arrays:

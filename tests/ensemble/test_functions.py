@@ -148,6 +148,26 @@ def test_whole_numbers_print_as_they_were_given(text):
     assert answer["y"].values.tolist() == [3, 8]
 
 
+def congruential(seed):
+    for _ in range(3):
+        seed = (seed * 1103515245 + 12345) % 2**31
+    return seed
+
+
+def congruential_in_place(seed):
+    for _ in range(3):
+        seed *= 1103515245
+        seed += 12345
+        seed %= 2**31
+    return seed
+
+
+@pytest.mark.parametrize("formula", [congruential, congruential_in_place, lambda seed: [*map(congruential, seed)]])
+def test_remainders_of_large_whole_numbers_are_exact(formula):
+    answer = shoal.load(lambda seed: {"y": formula(seed)}).predict({"seed": [7, 8]})
+    assert answer["y"].values.tolist() == [congruential(7), congruential(8)]
+
+
 def test_calls_that_read_their_own_log_take_turns():
     def f(x):
         with Path("results.txt").open("a") as log:
