@@ -100,7 +100,8 @@ class Model:
     def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
         """Its outputs and a `status`, for every member, in range or not. A `reason` may say why some have failed.
 
-        A member has failed if its status says so, or if any of its outputs is not finite.
+        A member has failed if its status says so, or if any of its outputs is not finite. Each output that it lacks is
+        NaN throughout, and the others still count.
         """
         raise NotImplementedError
 
@@ -225,8 +226,9 @@ def fill(outputs: Arrays, rows: np.ndarray | slice, answers: Arrays) -> None:
         reasons[rows] = np.where(answers["reason"] == "", reasons[rows], answers["reason"])
 
 
-def fail(outputs: Arrays, rows: np.ndarray | slice, reason: str) -> None:
-    for values in outputs.values():
+def fail(outputs: Arrays, rows: np.ndarray | slice, reason: str, only: str | None = None) -> None:
+    """Mark those members as failed. If `only` one output is missing, their others stand."""
+    for values in [outputs[only]] if only else outputs.values():
         if values.dtype.kind == "f":
             values[rows] = np.nan
     outputs["status"][rows], _reasons(outputs)[rows] = Status.FAILED, reason

@@ -116,7 +116,7 @@ class FunctionModel(Model):
             for name, values in result.items():
                 if not (finite := np.isfinite(values)).all():
                     bad = rows.start + np.flatnonzero(~finite.reshape(len(values), -1).all(axis=1))
-                    fail(outputs, bad, f"{self.name} gave '{name}' as NaN, infinite or masked")
+                    fail(outputs, bad, f"{self.name} gave '{name}' as NaN, infinite or masked", only=name)
 
 
 def needs_integers(result: Result) -> bool:
