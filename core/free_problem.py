@@ -1,12 +1,17 @@
-"""A problem known only by the names and shapes of its arrays: that of a user's function or table."""
+"""A problem known only by the names and layouts of its arrays: that of a user's function, program or table."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
+from shoal.core.errors import ShoalError
+from shoal.core.layout import Dimension, Layout, as_layout
+from shoal.core.names import check_names
 from shoal.core.problem import Arrays, Problem, Variable
+
+Layouts = Mapping[str, Layout | Sequence[int]]
 
 
 @dataclass(frozen=True)
@@ -14,29 +19,52 @@ class FreeProblem(Problem):
     name: str = field(repr=False)
     inputs: Mapping[str, Variable] = field(repr=False)
     outputs: Mapping[str, Variable] = field(repr=False)
-    sizes: Mapping[str, int] = field(repr=False)
+    labels: Arrays = field(repr=False, compare=False)
     constants: Mapping[str, Any] = field(default_factory=dict)
 
     is_free: ClassVar[bool] = True
 
     @classmethod
-    def of(
-        cls, name: str, inputs: Mapping[str, Sequence[int]], outputs: Mapping[str, Sequence[int]], /, **constants: Any
-    ) -> "FreeProblem":
-        """From the shape of one member's share of each array. The axes of `q` are named `q_0`, `q_1`, ..."""
-        sizes = {
-            f"{key}_{axis}": size for key, shape in {**inputs, **outputs}.items() for axis, size in enumerate(shape)
-        }
+    def of(cls, name: str, inputs: Layouts, outputs: Layouts, /, **constants: Any) -> "FreeProblem":
+        """The problem of these arrays. Large outputs on a grid are its fields.
 
-        def variables(shapes: Mapping[str, Sequence[int]]) -> dict[str, Variable]:
-            dims = {key: tuple(f"{key}_{axis}" for axis in range(len(shape))) for key, shape in shapes.items()}
-            return {key: Variable(dims[key], "float64", key) for key in shapes}
+        Args:
+            name: The model's, for messages.
+            inputs: The `Layout`, or just the shape, of one member's share of each input.
+            outputs: The same of each output. Those that share a dimension must agree in its labels and units.
+            constants: The keywords that the model is called with.
+        """
+        arrays, dimensions = [*inputs, *outputs], dict[str, Dimension]()
 
-        return cls(name, variables(inputs), variables(outputs), sizes, constants)
+        def variable(key: str, layout: Layout, own: Sequence[Dimension], is_field: bool) -> Variable:
+            for dim in own:
+                if dim.name in arrays or [other.name for other in own].count(dim.name) > 1:
+                    raise ShoalError(f"{name} uses the name '{dim.name}' for a dimension of '{key}' too: rename one")
+                if dimensions.setdefault(dim.name, dim) != dim:
+                    raise ShoalError(
+                        f"{name} gives '{key}' another coordinate '{dim.name}' than its other outputs: "
+                        "give the same labels and units, or another name"
+                    )
+            dims, dtype = tuple(dim.name for dim in own), "str" if layout.is_text else "float64"
+            return Variable(dims, dtype, key, is_field, layout.units, {dim.name: dim.units for dim in own})
+
+        def apart(key: str, dim: Dimension) -> Dimension:
+            """An input may lie on another grid than the outputs, such as on cells and not on nodes."""
+            clashes = dim.name in arrays or dimensions.get(dim.name, dim) != dim
+            return replace(dim, name=f"{key}_{dim.name}") if clashes else dim
+
+        given, taken = {}, {}
+        for key, layout in zip(outputs, map(as_layout, outputs.values()), strict=True):
+            given[key] = variable(key, layout, layout.named(key), layout.is_field)
+        for key, layout in zip(inputs, map(as_layout, inputs.values()), strict=True):
+            own = [apart(key, dim) for dim in layout.named(key)]
+            taken[key] = variable(key, layout, own, layout.is_field and isinstance(layout.dims[-1], Dimension))
+        check_names(name, list(dimensions))
+        return cls(name, taken, given, {key: np.array(dim.labels) for key, dim in dimensions.items()}, constants)
 
     @property
     def keywords(self) -> Mapping[str, Any]:
         return self.constants
 
     def coordinates(self, times: Sequence[float]) -> Arrays:
-        return {dim: np.arange(size) for dim, size in self.sizes.items()}
+        return dict(self.labels)

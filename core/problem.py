@@ -3,7 +3,7 @@
 import hashlib
 import pickle
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -22,20 +22,37 @@ class Variable:
 
     A field is too large to print or, unless asked, to keep; its last two dimensions are those of a grid. Anything
     else is a quantity. An output of integers is a flag: it is stored, and has no statistics.
+    `own_dims` gives the units of the dimensions that a user's model labels itself. One of them may be called `time`.
     """
 
     dims: tuple[str, ...]
     dtype: str
     description: str
     is_field: bool = False
+    units: str = ""
+    own_dims: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     @property
     def is_flag(self) -> bool:
         return np.dtype(self.dtype).kind != "f"
 
     @property
+    def is_text(self) -> bool:
+        return np.dtype(self.dtype).kind == "U"
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether it runs along the `times` that a study asks for."""
+        return "time" in self.dims and "time" not in self.own_dims
+
+    @property
     def has_grid(self) -> bool:
-        return len(self.dims) >= 2 and "time" not in self.dims[-2:]
+        return len(self.dims) >= 2 and not (self.is_timed and "time" in self.dims[-2:])
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        """By the CF conventions."""
+        return {"long_name": self.description} | units_attribute(self.units)
 
     def shape(self, coordinates: Arrays) -> tuple[int, ...]:
         return tuple(len(coordinates[dim]) for dim in self.dims)
@@ -114,6 +131,15 @@ class Problem:
         return []
 
 
+def units_attribute(units: str) -> dict[str, str]:
+    return {"units": units} if units else {}
+
+
+def dimension_attributes(variables: Mapping[str, Variable]) -> dict[str, dict[str, str]]:
+    """Each dimension of the `variables`, with its attributes by the CF conventions."""
+    return {dim: units_attribute(v.own_dims.get(dim, "")) for v in variables.values() for dim in v.dims}
+
+
 def member_bytes(variables: Mapping[str, Variable], coordinates: Arrays) -> int:
     return sum(variable.nbytes(coordinates) for variable in variables.values())
 
@@ -126,7 +152,7 @@ def member_shape(values: Any) -> tuple[int, ...]:
 
 
 def setting_names(problem: Problem) -> list[str]:
-    return [field.name for field in fields(problem) if field.repr]
+    return [setting.name for setting in fields(problem) if setting.repr]
 
 
 def settings_of(problem: Problem) -> dict[str, Any]:

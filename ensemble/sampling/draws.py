@@ -29,6 +29,7 @@ class Stream(IntEnum):
     BOUNDARY = 102
     PILOT = 103
     SENSITIVITY = 104
+    LADDER = 105
 
 
 def generator(seed: int, *key: int) -> np.random.Generator:

@@ -20,9 +20,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shoal.core.errors import ShoalError
+from shoal.core.layout import Layout
 from shoal.reference.function.files import is_users
 from shoal.reference.function.imports import resolve
 from shoal.reference.function.integers import guarded
+from shoal.reference.function.outputs import Labels
 from shoal.reference.function.watcher import Watcher
 
 # Sent around the wait for a turn, which counts towards no timeout.
@@ -52,15 +54,22 @@ class Loaded(NamedTuple):
 
 
 class Call(NamedTuple):
-    """An `exclusive` call takes its turn at once. One that `computes_only` may write and start nothing."""
+    """An `exclusive` call takes its turn at once. One that `computes_only` may write and start nothing.
+
+    `layouts` are those that the outputs must have, once they are known.
+    """
 
     inputs: dict[str, np.ndarray]
     exclusive: bool = False
     computes_only: bool = False
+    layouts: Mapping[str, Layout] | None = None
 
 
 class Answer(NamedTuple):
-    """`parts` covers the rows in order, each with its outputs or the reason for its failure."""
+    """`parts` covers the rows in order, each with its outputs or the reason for its failure.
+
+    `layouts` are those of the outputs, unless the call has given them.
+    """
 
     parts: list[tuple[slice, dict[str, np.ndarray] | str]]
     seconds: float = 0.0
@@ -69,6 +78,7 @@ class Answer(NamedTuple):
     logs: frozenset[str] = frozenset()
     sharing: str = ""
     lost: bool = False
+    layouts: Mapping[str, Layout] | None = None
 
 
 class _Server:
@@ -89,6 +99,7 @@ class _Server:
             vars(sys.modules["__main__"]).update(scope)  # where `multiprocessing` looks for a script's helpers
         self._folder, self._watcher.sharing = Path.cwd(), ""
         self._parallel, cost = getattr(self._function, "parallel", None), getattr(self._function, "cost", None)
+        self._labels = Labels(self._function)
         _reseed()
         # Defaults and annotations may be of the user's own classes, which the parent cannot unpickle.
         plain = inspect.Signature(
@@ -102,20 +113,25 @@ class _Server:
 
     def answer(self, call: Call) -> Answer:
         self._waited, read, began = 0.0, set[str](), time.perf_counter()
+        self._layouts = call.layouts
         parts = list(self._bisect(call, 0, len(next(iter(call.inputs.values()))), read))
         seconds, watcher = time.perf_counter() - began - self._waited, self._watcher
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError, ValueError, AttributeError):
                 stream.flush()
         sharing = "" if self._parallel else watcher.sharing
-        return Answer(parts, seconds, frozenset(read), watcher.outputs(), frozenset(watcher.logs), sharing)
+        files = (frozenset(read), watcher.outputs(), frozenset(watcher.logs))
+        return Answer(parts, seconds, *files, sharing, layouts=None if call.layouts else self._layouts)
 
     def _bisect(
         self, call: Call, start: int, stop: int, read: set[str]
     ) -> Iterator[tuple[slice, dict[str, np.ndarray] | str]]:
         """Rows on which the function raises are halved, until the members at fault are alone."""
         try:
-            checked = _checked(self._call(call, slice(start, stop)), stop - start)
+            checked, layouts = self._labels.read(self._call(call, slice(start, stop)), stop - start)
+            self._layouts = self._layouts or layouts
+            if layouts != self._layouts:
+                raise ShoalError(_change(self._layouts, layouts))
         except BaseException as error:
             failure = _reason(error)
         else:
@@ -152,23 +168,10 @@ class _Server:
             yield
 
 
-def _checked(given: Any, count: int) -> dict[str, np.ndarray]:
-    """The outputs as floats, with NaN for what is masked."""
-    if not isinstance(given, Mapping) or not given:
-        raise ShoalError(f"returned {type(given).__name__}: return a dict of arrays, such as {{'y': y}}")
-    outputs = {}
-    for name, values in given.items():
-        array = values if type(values) is np.ndarray else np.ma.asanyarray(values)
-        if array.shape[:1] != (count,) or array.dtype.kind not in "fiubO":
-            raise ShoalError(
-                f"returned '{name}' as {array.dtype} of shape {array.shape} for {count} members: "
-                "give real numbers, with a row for each member"
-            )
-        # A copy, as the function may fill the same array again.
-        outputs[str(name)] = np.array(
-            np.ma.filled(array.astype(float), np.nan) if hasattr(array, "mask") else array, float
-        )
-    return outputs
+def _change(before: Mapping[str, Layout], now: Mapping[str, Layout]) -> str:
+    if {name: own.shape for name, own in before.items()} != {name: own.shape for name, own in now.items()}:
+        return "changed the names or shapes of its outputs"
+    return "changed the coordinates or units of its outputs: give every member the same"
 
 
 def _reason(error: BaseException) -> str:

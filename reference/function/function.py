@@ -11,9 +11,10 @@ from pydantic import TypeAdapter
 
 from shoal.core.errors import ShoalError, suggestion
 from shoal.core.free_problem import FreeProblem
+from shoal.core.layout import Layout
 from shoal.core.model import Model, Trial
 from shoal.core.names import check_names
-from shoal.core.problem import Problem, member_shape
+from shoal.core.problem import Problem
 from shoal.core.progress import note
 from shoal.reference.function.model import FunctionModel, Profile
 from shoal.reference.function.objects import object_digest
@@ -37,7 +38,7 @@ class _Parameters(FreeProblem):
             raise ShoalError(f"{self.name}: {error}: {fixes[0]}") from None
         if not given:
             raise ShoalError(f"{self.name} is given no input: name one of its parameters")
-        return FreeProblem.of(self.name, {name: member_shape(values) for name, values in given.items()}, {})
+        return FreeProblem.of(self.name, {name: Layout.of(values) for name, values in given.items()}, {})
 
 
 @dataclass(eq=False)
@@ -83,7 +84,7 @@ class Function(Model):
         shapes = {name: values.shape[1:] for name, values in first.items()}
         kinds = sorted((name, shapes[name], values.dtype.kind) for name, values in first.items())
         key, probe = object_digest([runner.fingerprint, kinds, runner.loaded.cost])[:16], Probe(runner, trial)
-        earlier = _PROFILE.validate_python(memory[key]) if memory and key in memory else None
+        earlier = _PROFILE.validate_python(memory[key]) if memory and "layouts" in memory.get(key, ()) else None
         profile = earlier if earlier and earlier.seconds >= _COSTLY else self._profiles.get(key) or probe.profile()
         # The first timing stands, so that a study's plan does not change when it is run again.
         self._profiles[key] = profile = replace(profile, seconds=(earlier or profile).seconds)
@@ -92,6 +93,7 @@ class Function(Model):
         if profile.sharing:
             advice = "In a tempfile folder they run side by side"
             trial.report(note(f"{self.name} {profile.sharing}, so its calls take turns. {advice}"))
-        check_names(self.name, [*shapes, *profile.outputs])
-        problem = FreeProblem.of(self.name, shapes, profile.outputs, **self.constants)
+        check_names(self.name, [*shapes, *profile.layouts])
+        inputs = {name: Layout.of(values) for name, values in first.items()} | dict(trial.layouts)
+        problem = FreeProblem.of(self.name, inputs, profile.layouts, **self.constants)
         return FunctionModel(runner, problem, profile, trial.timeout, trial.losses, probe.results)

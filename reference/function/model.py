@@ -3,16 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from shoal.core.errors import ShoalError
 from shoal.core.free_problem import FreeProblem
+from shoal.core.layout import Layout
 from shoal.core.model import Device, Model, Status, UserCode, count_of, fail, failures, fill, member_key, rows_of
 from shoal.core.problem import Arrays
 from shoal.reference.function.child import Answer, Call
 from shoal.reference.function.integers import EXACT_FLOATS, WholeFloats
+from shoal.reference.function.objects import object_digest
 from shoal.reference.function.process import Lost
 from shoal.reference.function.runner import Runner
 
@@ -31,7 +34,7 @@ class Profile:
     `sharing` says why its calls take turns, if they do.
     """
 
-    outputs: dict[str, tuple[int, ...]]
+    layouts: dict[str, Layout]
     seconds: float
     batched: bool
     floats: tuple[str, ...]
@@ -56,9 +59,12 @@ class FunctionModel(Model):
     def name(self) -> str:
         return self.runner.name
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
-        return self.runner.fingerprint
+        """Labels may come from a file that the function reads unseen, and decide how a store is laid out."""
+        layouts = self.profile.layouts
+        plain = all(own == Layout(own.shape) and not own.is_field for own in layouts.values())
+        return self.runner.fingerprint + ("" if plain else f" {object_digest(repr(sorted(layouts.items())))[:16]}")
 
     @property
     def user_code(self) -> tuple[UserCode, ...]:
@@ -86,7 +92,8 @@ class FunctionModel(Model):
         while waiting:
             rows = waiting.pop()
             try:
-                call = Call(as_floats(rows_of(inputs, rows), floats), exclusive=bool(self.profile.sharing))
+                given = as_floats(rows_of(inputs, rows), floats)
+                call = Call(given, exclusive=bool(self.profile.sharing), layouts=self.profile.layouts)
                 answer = self.runner.call(call, self.timeout)
             except Lost as lost:
                 if rows.stop - rows.start > 1:
@@ -108,8 +115,6 @@ class FunctionModel(Model):
     def _record(self, outputs: Arrays, rows: slice, result: Result) -> None:
         if isinstance(result, str):
             fail(outputs, rows, f"{self.name} {result}")
-        elif {name: values.shape[1:] for name, values in result.items()} != self.profile.outputs:
-            fail(outputs, rows, f"{self.name} changed the names or shapes of its outputs")
         else:
             self.runner.answered += 1
             fill(outputs, rows, result | {"status": np.array(Status.ANSWERED)})

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from shoal.core.errors import ShoalError
+from shoal.core.layout import Layout
 from shoal.core.model import Trial, member_key, rows_of
 from shoal.core.problem import Arrays
 from shoal.reference.function.child import Answer, Call
@@ -34,13 +35,13 @@ class Probe:
         self.results: dict[bytes, Result] = {}
         self._runner, self._take, self._count, self._timeout = runner, trial.take, trial.count, trial.timeout
         self._floats: tuple[str, ...] = ()
+        self._layouts: dict[str, Layout] = {}
         self._sharing, self._logs = "", frozenset[str]()
 
     def profile(self) -> Profile:
         before = change_times(self._runner.folders)
         member, answer = self._first_answer()
-        outputs = answer.parts[0][1]
-        assert not isinstance(outputs, str)
+        self._layouts = dict(answer.layouts or {})
         # Compiled code writes files unseen, so the folders are compared too.
         for path, changed in () if self._runner.loaded.parallel else change_times(self._runner.folders).items():
             if changed != before.get(path) and str(path) not in self._logs and not _is_terminal_output(path):
@@ -48,8 +49,7 @@ class Probe:
         seconds, batched = self._cost(member, answer.seconds)
         if seconds < _KEPT_FROM:
             self.results.clear()
-        shapes = {name: values.shape[1:] for name, values in outputs.items()}
-        return Profile(shapes, seconds, batched, self._floats, self._sharing)
+        return Profile(self._layouts, seconds, batched, self._floats, self._sharing)
 
     def _first_answer(self) -> tuple[int, Answer]:
         began = time.monotonic()
@@ -106,7 +106,8 @@ class Probe:
                 inputs = rows_of(self._take(range(member, member + 1)), np.zeros(wanted, int))
             else:
                 break
-            answer = self._ask(Call(as_floats(inputs, self._floats), exclusive=bool(self._sharing)), single=False)
+            call = Call(as_floats(inputs, self._floats), exclusive=bool(self._sharing), layouts=self._layouts)
+            answer = self._ask(call, single=False)
             self._keep(inputs, answer)
             if len(answer.parts) != 1 or answer.lost:
                 break
