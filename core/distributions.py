@@ -1,8 +1,8 @@
 """What a distribution is, and those of single numbers, which invert their distribution functions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -27,18 +27,40 @@ class Distribution(Protocol):
         """All that fixes the distribution, as JSON values."""
 
 
-class _Inverted:
-    dimension: ClassVar[int] = 1
+class FromUniforms:
+    """A distribution whose random numbers are uniform in (0, 1)."""
+
+    @property
+    def dimension(self) -> int:
+        return 1
 
     def draw(self, generator: np.random.Generator, count: int) -> np.ndarray:
-        return np.maximum(generator.random((count, 1)), 2.0**-54)
+        return np.maximum(generator.random((count, self.dimension)), 2.0**-54)
 
     def transform(self, uniforms: np.ndarray) -> np.ndarray:
         return uniforms
 
+    def realise(self, draws: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def identity(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+
+class Scalar(FromUniforms):
+    """A distribution of single numbers or words, which can be correlated with others."""
+
+    def rising(self) -> "Scalar":
+        """The same distribution, with values that rise with the uniform number."""
+        return self
+
+    def steps(self) -> np.ndarray | None:
+        """If it is discrete, the uniform numbers at which its value changes."""
+        return None
+
 
 @dataclass(frozen=True)
-class Uniform(_Inverted):
+class Uniform(Scalar):
     low: float
     high: float
 
@@ -50,8 +72,8 @@ class Uniform(_Inverted):
 
 
 @dataclass(frozen=True)
-class Choice(_Inverted):
-    values: tuple[float, ...]
+class Choice(Scalar):
+    values: tuple[float, ...] | tuple[str, ...]
     weights: tuple[float, ...] | None = None
 
     def realise(self, draws: np.ndarray) -> np.ndarray:
@@ -61,21 +83,39 @@ class Choice(_Inverted):
     def identity(self) -> dict[str, Any]:
         return {"distribution": "choice", "values": list(self.values), "weights": self.weights and list(self.weights)}
 
+    def rising(self) -> "Choice":
+        """Words rank in the order in which they are listed."""
+        shares: dict[Any, float] = {}
+        for value, weight in zip(self.values, self.weights or [1.0] * len(self.values), strict=True):
+            shares[value] = shares.get(value, 0) + weight
+        values = tuple(shares if isinstance(self.values[0], str) else sorted(shares))
+        return Choice(values, tuple(shares[value] for value in values))
 
-@dataclass(frozen=True)
-class Named(_Inverted):
-    """A distribution of scipy.stats. `written` is how its user described it."""
+    def steps(self) -> np.ndarray:
+        edges = np.cumsum(self.weights or np.ones(len(self.values)))
+        return np.asarray(edges[:-1] / edges[-1])
 
-    name: str
-    parameters: Mapping[str, float]
+
+@dataclass(frozen=True, eq=False)
+class SciPy(Scalar):
+    """A distribution of scipy.stats, by its quantile function and, if it is discrete, its distribution function.
+
+    `written` is how its user described it.
+    """
+
+    quantile: Callable[[np.ndarray], np.ndarray]
+    discrete_cdf: Callable[[np.ndarray], np.ndarray] | None
     written: dict[str, Any]
 
     def realise(self, draws: np.ndarray) -> np.ndarray:
-        from scipy import stats
-
-        family = getattr(stats, self.name)
-        values = family.ppf(draws[:, 0], **self.parameters)
-        return values.astype(np.int64) if isinstance(family, stats.rv_discrete) else values
+        values = np.asarray(self.quantile(draws[:, 0]), float)
+        return values.astype(np.int64) if self.discrete_cdf else values
 
     def identity(self) -> dict[str, Any]:
         return self.written
+
+    def steps(self) -> np.ndarray | None:
+        """Of very many values, a few hundred, which give rank correlations to about 1e-4."""
+        from scipy.special import ndtr
+
+        return self.discrete_cdf(self.quantile(ndtr(np.linspace(-6, 6, 400)))) if self.discrete_cdf else None

@@ -11,8 +11,10 @@ from typing import Any, Literal
 import numpy as np
 
 from shoal.core.distributions import Distribution
+from shoal.core.layout import Layout
 from shoal.core.model import count_of, rows_of
 from shoal.core.problem import Arrays
+from shoal.ensemble.sampling.copula import Copula
 from shoal.ensemble.sampling.points import Axis, digest
 
 # Part of the store's format: another block size draws other members.
@@ -66,7 +68,7 @@ class Draws:
     """A study's members. In a replicated design, member i is point i // `replicates` of replicate i % `replicates`.
 
     Each of the `candidates`, a study's `designs`, is a column of values to try with every member. A drawn
-    `NAME_offset` is added to it.
+    `NAME_offset` is added to it. `layouts` label the inputs that are random fields.
     """
 
     distributions: Mapping[str, Distribution]
@@ -79,6 +81,8 @@ class Draws:
     stream: Stream = Stream.MEMBERS
     # If not 0, listed values are those of a random one of this many members.
     population: int = 0
+    copulas: tuple[Copula, ...] = ()
+    layouts: Mapping[str, Layout] = field(default_factory=dict)
 
     @property
     def axes(self) -> tuple[Axis, ...]:
@@ -95,8 +99,9 @@ class Draws:
 
     def identity(self) -> dict[str, Any]:
         given: dict[str, Distribution | Listed] = {**self.distributions, **self.listed}
+        joined = {name: {"correlation": copula.partners(name)} for copula in self.copulas for name in copula.names}
         return {
-            "inputs": {name: source.identity() for name, source in given.items()},
+            "inputs": {name: source.identity() | joined.get(name, {}) for name, source in given.items()},
             "design": self.sampling,
             "seed": self.seed,
             "replicates": None if self.sampling == "random" else self.replicates,
@@ -114,12 +119,15 @@ class Draws:
 
     def realise(self, draws: Arrays) -> Arrays:
         """`draws` holds each distribution's, and under the empty name the members whose listed values are taken."""
+        for copula in self.copulas:
+            draws = draws | copula.couple(draws)
         drawn = {name: distribution.realise(draws[name]) for name, distribution in self.distributions.items()}
         return drawn | {name: listed.at(draws[""]) for name, listed in self.listed.items()}
 
     def cross(self, inputs: Arrays) -> Arrays:
         count = count_of(inputs) if inputs else 1
         for name, values in self.candidates.items():
+            # The zero of text is the empty word.
             offset = inputs.pop(f"{name}_offset", np.zeros(count, values.dtype))
             inputs[name] = values + offset.reshape(-1, *[1] * values.ndim)
         return inputs

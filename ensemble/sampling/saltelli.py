@@ -33,9 +33,16 @@ class Variants:
                 lists.setdefault((listed.stride, len(listed.values)), []).append(name)
         return lists
 
+    @cached_property
+    def _group_of(self) -> dict[str, str]:
+        """Correlated inputs are one input too, as the indices need inputs that are independent."""
+        joined = {name: "+".join(copula.names) for copula in self.draws.copulas for name in copula.names}
+        return {name: joined.get(name, name) for name in self.draws.distributions}
+
     @property
     def names(self) -> list[str]:
-        return [*self.draws.distributions, *map("+".join, self._lists.values())]
+        """Those of the inputs and of the groups, such as `a+b`."""
+        return [*dict.fromkeys(self._group_of.values()), *map("+".join, self._lists.values())]
 
     @cached_property
     def axes(self) -> tuple[Axis, ...]:
@@ -52,8 +59,9 @@ class Variants:
             points = sobol(seed, Stream.SENSITIVITY, REPLICATES, 2 * width, members)
         else:
             points = np.array([generator(seed, Stream.SENSITIVITY, row).random(2 * width) for row in members])
-        owners = np.repeat(np.arange(len(widths)), widths)
-        from_b = np.concatenate([[owners < 0, owners >= 0], owners == np.arange(len(widths))[:, np.newaxis]])
+        names, groups = self.names, [*self._group_of.values(), *map("+".join, self._lists.values())]
+        owners = np.repeat([names.index(group) for group in groups], widths)
+        from_b = np.concatenate([[owners < 0, owners >= 0], owners == np.arange(len(names))[:, np.newaxis]])
         for start in range(0, len(members), batch):
             a, b = np.split(points[start : start + batch, np.newaxis], 2, axis=2)
             uniforms = np.where(from_b, b, a).reshape(-1, width)

@@ -1,25 +1,29 @@
 """How users' files describe an uncertain input."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, cast
 
 import numpy as np
-from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, StrictInt
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PlainSerializer, PositiveFloat, StrictInt, WrapValidator
 
-from shoal.core.distributions import Choice, Distribution, Named, Uniform
-from shoal.core.errors import ShoalError, suggestion
+from shoal.core.distributions import Choice, Distribution, Uniform
+from shoal.core.errors import ShoalError
 from shoal.core.problem import Problem
 from shoal.core.settings import check
-from shoal.ensemble.io.inputs import check_array, check_inputs, read_arrays
+from shoal.ensemble.io.inputs import check_inputs, read_arrays
 from shoal.ensemble.sampling.draws import Listed
 from shoal.ensemble.spec.documents import Document
+from shoal.ensemble.spec.random_field import RandomField
+from shoal.ensemble.spec.scipy_inputs import from_family, from_name, from_object, is_scipy
 from shoal.physics.fields import FieldProblem
 from shoal.physics.heat import Heat, Hills, Noise
 from shoal.physics.random_fields import FourierStates, PerturbedState
 
 _LONGEST_GRID = 10**7
+_NUMERAL = re.compile(r"[+-]?(?!0\d)(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _Modes = Annotated[int, Field(ge=0, le=31)]
 
 
@@ -96,7 +100,7 @@ class _Interval(Document):
 
 
 class _Uniform(_Interval):
-    def build(self, written: dict[str, Any]) -> Distribution:
+    def build(self, written: dict[str, Any], base: Path) -> Distribution:
         return Uniform(self.low, self.high)
 
 
@@ -104,41 +108,88 @@ class _Normal(Document):
     mean: float = 0.0
     std: PositiveFloat
 
-    def build(self, written: dict[str, Any]) -> Distribution:
-        return Named("norm", {"loc": self.mean, "scale": self.std}, written)
+    def build(self, written: dict[str, Any], base: Path) -> Distribution:
+        return from_family("norm", {"loc": self.mean, "scale": self.std}, written)
 
 
-class _Truncated(_Normal, _Interval):
-    def build(self, written: dict[str, Any]) -> Distribution:
-        ends = {"a": (self.low - self.mean) / self.std, "b": (self.high - self.mean) / self.std}
-        return Named("truncnorm", {"loc": self.mean, "scale": self.std, **ends}, written)
+class _Truncated(_Normal):
+    """An end that is left out, or infinite, is open."""
+
+    low: Annotated[float | None, BeforeValidator(lambda end: None if end == -math.inf else end)] = None
+    high: Annotated[float | None, BeforeValidator(lambda end: None if end == math.inf else end)] = None
+
+    def build(self, written: dict[str, Any], base: Path) -> Distribution:
+        low, high = -math.inf if self.low is None else self.low, math.inf if self.high is None else self.high
+        if self.low is None and self.high is None:
+            raise ShoalError("it is truncated nowhere: give low, high or both")
+        if low >= high:
+            raise ShoalError(f"it runs from {low:g} to {high:g}: give a low below high")
+        ends = {"a": (low - self.mean) / self.std, "b": (high - self.mean) / self.std}
+        return from_family("truncnorm", {"loc": self.mean, "scale": self.std, **ends}, written)
 
 
 class _LogNormal(Document):
-    median: PositiveFloat
-    sigma: PositiveFloat
+    median: PositiveFloat | None = None
+    sigma: PositiveFloat | None = None
+    mean: PositiveFloat | None = None
+    std: PositiveFloat | None = None
 
-    def build(self, written: dict[str, Any]) -> Distribution:
-        return Named("lognorm", {"s": self.sigma, "scale": self.median}, written)
+    def median_and_sigma(self) -> tuple[float, float]:
+        if self.median and self.sigma and not (self.mean or self.std):
+            return self.median, self.sigma
+        if self.mean and self.std and not (self.median or self.sigma):
+            variance = math.log1p((self.std / self.mean) ** 2)
+            return self.mean * math.exp(-variance / 2), math.sqrt(variance)
+        raise ShoalError("give either 'median' and the 'sigma' of the logarithm, or its own 'mean' and 'std'")
+
+    def build(self, written: dict[str, Any], base: Path) -> Distribution:
+        median, sigma = self.median_and_sigma()
+        return from_family("lognorm", {"s": sigma, "scale": median}, written)
+
+
+class _NormalField(RandomField, _Normal):
+    def build(self, written: dict[str, Any], base: Path) -> Distribution:
+        return self.field(self.mean, self.std, False, base)
+
+
+class _LogNormalField(RandomField, _LogNormal):
+    def build(self, written: dict[str, Any], base: Path) -> Distribution:
+        median, sigma = self.median_and_sigma()
+        return self.field(math.log(median), sigma, True, base)
+
+
+def _numbers_or_words(given: Any, as_numbers: Callable[[Any], Any]) -> Any:
+    """All are words if any is. A number in quotes is a number, unless it is a code such as `007`."""
+    listed = list(given) if isinstance(given, list | tuple | np.ndarray) else []
+    if not any(isinstance(value, str) and not _NUMERAL.fullmatch(value) for value in listed):
+        return as_numbers(given)
+    if not all(isinstance(value, str | int | float) for value in listed):
+        raise ValueError("it holds something that is neither a word nor a number: put each word in quotes")
+    return tuple(map(str, listed))
+
+
+_Values = Annotated[tuple[StrictInt | float, ...], WrapValidator(_numbers_or_words), PlainSerializer(tuple)]
 
 
 class _Choice(Document):
-    values: tuple[StrictInt | float, ...] = Field(min_length=1)
+    values: _Values
     weights: tuple[NonNegativeFloat, ...] | None = None
 
-    def build(self, written: dict[str, Any]) -> Distribution:
+    def build(self, written: dict[str, Any], base: Path) -> Distribution:
+        if not self.values:
+            raise ShoalError("a choice has no values: give at least 1")
         if self.weights is not None and (len(self.weights) != len(self.values) or not any(self.weights)):
             raise ShoalError(f"a choice has {len(self.values)} values: give as many weights, not all 0")
         return Choice(self.values, self.weights)
 
 
 class _Grid(Document):
-    values: tuple[StrictInt | float, ...] = ()
+    values: _Values = ()
     low: StrictInt | float = 0
     high: StrictInt | float = 0
     step: StrictInt | float = 0
 
-    def build(self, written: dict[str, Any]) -> Listed:
+    def build(self, written: dict[str, Any], base: Path) -> Listed:
         if bool(self.values) == (self.step > 0 and 0 < (self.high - self.low) / self.step <= _LONGEST_GRID):
             raise ShoalError(
                 "a grid needs either 'values', or 'low', a greater 'high' and a 'step' that gives up to 10⁷"
@@ -155,6 +206,8 @@ _NUMBERS: dict[str, type[_Uniform | _Normal | _LogNormal | _Choice | _Grid]] = {
     "lognormal": _LogNormal,
     "choice": _Choice,
     "grid": _Grid,
+    "gaussian_field": _NormalField,
+    "lognormal_field": _LogNormalField,
 }
 
 
@@ -162,37 +215,21 @@ def is_grid(spec: Any) -> bool:
     return isinstance(spec, Mapping) and spec.get("distribution") == "grid"
 
 
-def build_input(problem: Problem, name: str, spec: Any, base: Path, where: str) -> Distribution | Listed:
-    """A distribution's keys; or a number, a list or an array, with one value or one for each member."""
-    variable = problem.inputs.get(name)
-    if not isinstance(spec, Mapping):
-        return Listed(check_array(problem, name, spec))
-    if variable and variable.is_field:
+def is_distribution(spec: Any) -> bool:
+    return isinstance(spec, Mapping) or is_scipy(spec)
+
+
+def build_distribution(problem: Problem, name: str, spec: Any, base: Path, where: str) -> Distribution | Listed:
+    """From a distribution's keys, or from SciPy's object."""
+    if is_scipy(spec):
+        return from_object(spec, where)
+    if (variable := problem.inputs.get(name)) and variable.is_field:
         return check(cast(Any, Uncertain), spec, where).build(cast(FieldProblem, problem), base)
-    if variable and variable.dims:
-        raise ShoalError(f"{where}: '{name}' is an array: give a file or a list of its members")
     keys = {key: value for key, value in spec.items() if key != "distribution"}
     if (kind := str(spec.get("distribution", ""))) not in _NUMBERS:
-        return _from_scipy(kind, keys, where)
+        return from_name(kind, keys, where, _NUMBERS)
     checked = check(_NUMBERS[kind], keys, where)
-    return checked.build({"distribution": kind, **checked.model_dump()})
-
-
-def _from_scipy(kind: str, keys: dict[str, Any], where: str) -> Distribution:
-    from scipy import stats
-
-    name = kind.removeprefix("scipy.stats.")
-    family = getattr(stats, name, None)
-    if not isinstance(family, stats.rv_continuous | stats.rv_discrete):
-        raise ShoalError(
-            f"{where}: there is no distribution '{kind}' here or in scipy.stats: {suggestion(kind, _NUMBERS)}"
-        )
-    parameters = check(dict[str, float], keys, where)
-    takes = f"{family.shapes}, " * bool(family.shapes) + "loc" + ", scale" * isinstance(family, stats.rv_continuous)
     try:
-        valid = np.isfinite(family.ppf(0.5, **parameters))
-    except TypeError:
-        valid = False
-    if not valid:
-        raise ShoalError(f"{where}: scipy.stats.{name} cannot have {parameters}: give valid {takes}")
-    return Named(name, parameters, {"distribution": f"scipy.stats.{name}", **parameters})
+        return checked.build({"distribution": kind, **checked.model_dump(exclude_none=True)}, base)
+    except ShoalError as error:
+        raise ShoalError(f"{where}: {error}") from None

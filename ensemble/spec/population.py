@@ -11,7 +11,7 @@ import xarray as xr
 
 from shoal.core.distributions import Distribution
 from shoal.core.errors import ShoalError, suggestion
-from shoal.core.problem import Arrays, Problem, member_shape, setting_names
+from shoal.core.problem import Arrays, Problem, Variable, member_shape, setting_names
 from shoal.core.progress import Report, note, silent
 from shoal.ensemble.io.inputs import check_array, choose_form, read_arrays, read_input, select
 from shoal.ensemble.io.members import line_up
@@ -19,7 +19,10 @@ from shoal.ensemble.io.naming import Wanted
 from shoal.ensemble.io.tables import Table
 from shoal.ensemble.io.variables import columns_of, labelled, pick
 from shoal.ensemble.sampling.draws import Draws, Listed
-from shoal.ensemble.spec.distributions import build_input, is_grid
+from shoal.ensemble.sampling.gaussian_field import GaussianField
+from shoal.ensemble.spec.correlation import correlate
+from shoal.ensemble.spec.distributions import build_distribution, is_distribution, is_grid
+from shoal.ensemble.spec.scipy_inputs import is_scipy
 from shoal.ensemble.spec.study import MOST_MEMBERS, Study
 
 _MOST_DESIGNS = 10_000
@@ -38,11 +41,16 @@ def build_draws(
     # Offsets belong to members, so their labels are matched with those of the inputs.
     lined = line_up(problem, specs | offsets)
     specs, columns = {name: lined[name] for name in specs}, line_up(problem, columns)
-    problem = problem.with_inputs(specs | columns)
+    keys = {name: f"inputs.{name}" for name in specs} | {n: f"offsets.{n.removesuffix('_offset')}" for n in offsets}
+    if not problem.is_free:  # its names are known, and say which distributions an input can have
+        _check_names(study, problem, specs, columns)
+    built = {n: build_distribution(problem, n, lined[n], base, keys[n]) for n in keys if is_distribution(lined[n])}
+    examples = {name: _example(source) for name, source in built.items()}
+    problem = problem.with_inputs({name: examples.get(name, spec) for name, spec in specs.items()} | columns)
     _check_names(study, problem, specs, columns)
-    built = {name: build_input(problem, name, spec, base, f"inputs.{name}") for name, spec in specs.items()}
-    for name in offsets:
-        built[name] = build_input(problem, name, lined[name], base, f"offsets.{name.removesuffix('_offset')}")
+    for name, example in examples.items():
+        _check_fits(problem, name, example, keys[name])
+    built |= {name: Listed(check_array(problem, name, lined[name])) for name in keys if name not in built}
     form, defaults = choose_form(problem, [*specs, *columns]), problem.default_inputs()
     # Beside a table, a default would hide a misspelt column.
     tabled = isinstance(study.inputs, Path) or columns.keys() & set(form)
@@ -56,9 +64,31 @@ def build_draws(
     # In the order of their names, so that the order in the file does not change the members.
     random: dict[str, Distribution] = {n: b for n, b in sorted(built.items()) if not isinstance(b, Listed)}
     count, designs = _count(study, whole, bool(random)), _designs(problem, columns, labels)
-    draws = Draws(random, listed, count, study.seed, study.design, study.replicates, designs)
+    random, copulas = correlate(study.correlation, random, [*listed, *designs])
+    layouts = {name: source.layout for name, source in random.items() if isinstance(source, GaussianField)}
+    sampling = (study.seed, study.design, study.replicates)
+    draws = Draws(random, listed, count, *sampling, designs, copulas=copulas, layouts=layouts)
     check_hypercube(draws)
     return draws, labels
+
+
+def _example(source: Distribution | Listed) -> np.ndarray:
+    """One member's value, which shows an input's shape and type."""
+    if isinstance(source, Listed):
+        return source.values[:1]
+    if isinstance(source, GaussianField):
+        return np.zeros((1, *source.layout.shape))
+    return source.realise(source.transform(np.full((1, source.dimension), 0.25)))
+
+
+def _check_fits(problem: Problem, name: str, example: np.ndarray, where: str) -> None:
+    variable = problem.inputs.get(name, Variable((), "float64", name))
+    if variable.dims and example.ndim == 1:
+        raise ShoalError(f"{where}: '{name}' is an array: give a file or a list of its members")
+    if example.dtype.kind == "U" and not variable.is_text:
+        raise ShoalError(f"{where}: {problem.name} takes numbers there, not words such as '{example[0]}': give numbers")
+    if example.ndim > 1:
+        check_array(problem, name, example)
 
 
 def _check_names(study: Study, problem: Problem, specs: Collection[str], columns: Collection[str]) -> None:
@@ -87,7 +117,7 @@ def _resolve(problem: Problem, name: str, spec: Any, base: Path, report: Report)
             report(note(told))
         return values
     field = name in problem.inputs and problem.inputs[name].is_field
-    if isinstance(spec, Mapping) and not (field and isinstance(spec, xr.Dataset)):
+    if is_distribution(spec) and not (field and isinstance(spec, xr.Dataset)):
         return spec
     given = spec if isinstance(spec, xr.Dataset) else {name: spec}
     return select(problem, given, Wanted([name], problem.units), name)[name]
@@ -123,8 +153,8 @@ def _columns(
 def _keyed(
     given: dict[str, Any], problem: Problem, base: Path, section: str, report: Report
 ) -> tuple[dict[str, Any], dict[str, list[Any]]]:
-    """Here every key must be an input, but for lists of words, which are labels."""
-    lists = {name: v for name, v in given.items() if not isinstance(v, Mapping | str | Path)}
+    """Here every key must be an input, but for lists of words, which are labels unless a free model takes them."""
+    lists = {name: v for name, v in given.items() if not (isinstance(v, Mapping | str | Path) or is_scipy(v))}
     words = [
         name
         for name, v in lists.items()
@@ -132,11 +162,14 @@ def _keyed(
     ]
     wanted = Wanted.by(problem)
     fields = [name for name, variable in problem.inputs.items() if variable.is_field]
+    taken = {name: labelled(name, lists.pop(name)) for name in words if problem.is_free and name in problem.inputs}
+    words = [name for name in words if name not in taken]
     named = pick(lists, dataclasses.replace(wanted, names=[n for n in wanted.names if n not in fields]), section)
     rest = {name: v for name, v in given.items() if name not in words and (name not in lists or name in named.unused)}
+    rest = {name: v for name, v in rest.items() if name not in taken}
     for name in named.keys() & rest.keys():
         raise ShoalError(f"{section} has '{name}' twice: keep one")
-    values = {name: _resolve(problem, name, spec, base, report) for name, spec in rest.items()} | named
+    values = {name: _resolve(problem, name, spec, base, report) for name, spec in rest.items()} | named | taken
     values = {name: values[name] for name in (*given, *values) if name in values}
     if section != "designs":
         return values, {}

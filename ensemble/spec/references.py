@@ -1,7 +1,7 @@
 """Which text in a user's document names a model or a file. Jobs carry those, and servers refuse them."""
 
 MODEL_KEYS = {"model", "against", "correct_with", "equation"}
-_FILE_KEYS = {"inputs", "designs", "state", "validation", "data"}
+_FILE_KEYS = {"inputs", "designs", "state", "validation", "data", "points"}
 # Directly under these, any key's text is a file of its values.
 _SECTIONS_OF_INPUTS = {"inputs", "designs", "offsets"}
 
