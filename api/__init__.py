@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shoal.core.errors import ShoalError
-from shoal.core.progress import Progress, Report, silent
+from shoal.core.progress import Progress, Report
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
     from contextlib import AbstractContextManager
 
     import pandas as pd
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from shoal.cluster.jobs import Job
     from shoal.emulators.devices import DeviceChoice
+    from shoal.ensemble.report.page import Page
     from shoal.ensemble.running.catalogue import Named
     from shoal.ensemble.running.prediction import Predictor
     from shoal.ensemble.running.workers import Workers
@@ -38,41 +39,64 @@ __all__ = [
 ]
 
 
-def load(model: Named, /, **settings: Any) -> Predictor:
-    """A model by name, a folder written by `train`, or a function. Keywords set its problem: `viscosity`, `grid`."""
+def __getattr__(name: str) -> str:
+    """`__version__` is looked up when it is asked for, as that slows the import down."""
+    if name != "__version__":
+        raise AttributeError(f"module 'shoal' has no attribute '{name}'")
+    from importlib.metadata import version
+
+    return version("shoal")
+
+
+def load(model: Named | Predictor, /, **settings: Any) -> Predictor:
+    """A model that can `predict`, and that `run`, `validate` and `correct_with` take.
+
+    Args:
+        model: A name from `shoal models`, a folder written by `train`, or a function.
+        settings: Those of its problem, such as `viscosity` and `grid`, or a function's constant keywords.
+    """
     from shoal.ensemble.running.catalogue import load_model
     from shoal.ensemble.running.prediction import Predictor
 
-    return Predictor(load_model(model, settings))
+    return Predictor(load_model(_unwrapped(model), settings))
 
 
 def run(
     study: Source,
-    out: str | Path,
+    out: str | Path | None = None,
     *,
     workers: int | Workers | None = None,
     device: DeviceChoice = "auto",
     address: str | None = None,
-    progress: Report = silent,
+    progress: Report | None = None,
 ) -> xr.DataTree:
-    """Run, resume or extend a study, given as a YAML file or a dict, into the Zarr store at a path or URL.
+    """Run, resume or extend a study, and return its store.
 
-    `workers` is a number of Ray actors, 0 for no Ray, or a `pool`. By default a small study runs in
-    this process, and a large one on an embedded Ray, or on the cluster at `address`.
+    Args:
+        study: A YAML file or a dict.
+        out: The path or URL of its Zarr store. Without one, a small study is returned in memory and not kept.
+        workers: A number of Ray actors, 0 for no Ray, or a `pool`. By default a small study runs in this process,
+            and a large one on an embedded Ray.
+        device: `auto`, `cpu` or `cuda`.
+        address: That of a Ray cluster to run on.
+        progress: A function that is called with each `Progress`. By default, bars show in a terminal or a notebook.
     """
     from shoal.cluster.placement import Placement
     from shoal.ensemble.methods.study import load_study, run_study
     from shoal.ensemble.store.store import recall
+    from shoal.notebook import shown
+    from shoal.scratch import in_session
 
-    setup = load_study(study, recall(out), progress)
-    with Placement(workers, device, address).session(out, progress, setup.study.max_failed) as session:
-        return run_study(session, setup)
+    with shown(progress) as report:
+        setup = load_study(_with_models(study), {} if out is None else recall(out), report)
+        placement = Placement(workers, device, address)
+        return in_session(lambda session: run_study(session, setup), placement, out, report, setup.study.max_failed)
 
 
 def validate(
-    model: Named,
-    against: Named,
-    out: str | Path,
+    model: Named | Predictor,
+    against: Named | Predictor,
+    out: str | Path | None = None,
     *,
     members: int | None = None,
     study: Source | None = None,
@@ -81,20 +105,48 @@ def validate(
     workers: int | Workers | None = None,
     device: DeviceChoice = "auto",
     address: str | None = None,
-    progress: Report = silent,
+    progress: Report | None = None,
 ) -> xr.DataTree:
-    """Run both models on the same members, and measure the difference. `ranks` and `settings` are the reference's.
+    """Run both models on the same members, and measure the difference.
 
-    The store `out` keeps the reference's solves, for any further model that is validated into it.
+    Args:
+        model: The model to judge: whatever `load` takes or returns.
+        against: The reference.
+        out: A store, which keeps the reference's solves for any further model that is validated into it.
+        members: How many to run, if not the study's.
+        study: A YAML file or a dict, whose problem, inputs, design, seed and times are used.
+        ranks: The reference's MPI ranks.
+        settings: The reference's own.
+        workers, device, address, progress: As for `run`.
     """
     from shoal.cluster.placement import Placement
     from shoal.ensemble.methods.validation import load_validation, run_validation
     from shoal.ensemble.store.store import recall
+    from shoal.notebook import shown
+    from shoal.scratch import in_session
 
     own = dict(settings or {}) | ({} if ranks is None else {"ranks": ranks})
-    validation = load_validation(model, against, study, members, own, recall(out), progress)
-    with Placement(workers, device, address).session(out, progress, max_failed=1) as session:
-        return run_validation(session, validation)
+    with shown(progress) as report:
+        memory = {} if out is None else recall(out)
+        validation = load_validation(_unwrapped(model), _unwrapped(against), study, members, own, memory, report)
+        placement = Placement(workers, device, address)
+        return in_session(lambda session: run_validation(session, validation), placement, out, report, max_failed=1)
+
+
+def _unwrapped(given: Any) -> Any:
+    """The model in what `load` and `train` return. Anything else stays as it is."""
+    from shoal.ensemble.running.prediction import Predictor
+
+    return given.model if isinstance(given, Predictor) else given
+
+
+def _with_models(section: Any) -> Any:
+    """A study, with a model wherever it names one by what `load` or `train` returned."""
+    from shoal.ensemble.spec.references import MODEL_KEYS
+
+    if not isinstance(section, Mapping):
+        return _unwrapped(section)
+    return {key: _with_models(value) if key in MODEL_KEYS else value for key, value in section.items()}
 
 
 def rank(store: str | Path | xr.DataTree, by: str | None = None, *, descending: bool = False) -> pd.DataFrame:
@@ -105,12 +157,18 @@ def rank(store: str | Path | xr.DataTree, by: str | None = None, *, descending: 
     return ranking(open_study(store), by, descending)
 
 
-def report(store: str | Path | xr.DataTree, out: str | Path) -> None:
-    """Write a finished study as one self-contained HTML page."""
-    from shoal.ensemble.report.page import write_report
+def report(store: str | Path | xr.DataTree, out: str | Path | None = None) -> Page:
+    """A finished study as one self-contained HTML page, which a notebook shows inline.
+
+    Args:
+        store: The study's store, or what `run` returned.
+        out: A file to write the page to. The page also has the text `html`, and the method `save`.
+    """
+    from shoal.ensemble.report.page import Page, render_report, write_report
     from shoal.ensemble.store.store import open_study
 
-    write_report(open_study(store), Path(out))
+    tree = open_study(store)
+    return Page(render_report(tree)) if out is None else write_report(tree, Path(out))
 
 
 def submit(
@@ -154,16 +212,18 @@ def train(
     workers: int | None = None,
     device: DeviceChoice = "auto",
     address: str | None = None,
-    progress: Report = silent,
+    progress: Report | None = None,
 ) -> Predictor:
     """Train, or resume training, an emulator into the folder `out`, on Ray workers (0 for no Ray)."""
     from shoal.cluster.placement import Placement
     from shoal.ensemble.methods.training import plan_recipe, run_recipe
     from shoal.ensemble.spec.recipe import Launcher
+    from shoal.notebook import shown
 
-    training, placement = plan_recipe(recipe, progress), Placement(workers, device, address)
-    with placement.monitored(progress) as report:
-        run_recipe(training, out, Launcher(placement.train_in_group, placement.start_one_worker), report)
+    with shown(progress) as own:
+        training, placement = plan_recipe(recipe, own), Placement(workers, device, address)
+        with placement.monitored(own) as report:
+            run_recipe(training, out, Launcher(placement.train_in_group, placement.start_one_worker), report)
     return load(Path(out).absolute())
 
 

@@ -35,7 +35,7 @@ def progress_bars() -> Iterator[Report]:
         if progress.note:
             console.print(progress.note, highlight=False, soft_wrap=True)
             return
-        figures = "  ".join(f"{name} {value:,.6g}" for name, value in progress.figures.items() if value)
+        figures = progress.figures_text
         if console.is_terminal:
             display.start()
             if progress.stage not in tasks:

@@ -60,11 +60,38 @@ class FreeProblem(Problem):
             own = [apart(key, dim) for dim in layout.named(key)]
             taken[key] = variable(key, layout, own, layout.is_field and isinstance(layout.dims[-1], Dimension))
         check_names(name, list(dimensions))
-        return cls(name, taken, given, {key: np.array(dim.labels) for key, dim in dimensions.items()}, constants)
+        labels = {key: np.array(dim.labels, object if dim.is_text else None) for key, dim in dimensions.items()}
+        return cls(name, taken, given, labels, constants)
 
     @property
     def keywords(self) -> Mapping[str, Any]:
         return self.constants
 
+    def with_settings(self, settings: Mapping[str, Any]) -> Problem:
+        raise ShoalError(f"{self.name} has no setting '{next(iter(settings))}': drop it")
+
     def coordinates(self, times: Sequence[float]) -> Arrays:
         return dict(self.labels)
+
+
+def check_same_labels(model: Problem, reference: Problem) -> None:
+    """Outputs of equal shapes are compared place by place, so whatever both problems say of them has to agree."""
+    ours, theirs = model.coordinates(()), reference.coordinates(())
+    for name in sorted(model.outputs.keys() & reference.outputs.keys()):
+        own, other = model.outputs[name], reference.outputs[name]
+        units = [(name, own.units, other.units)]
+        for dim in (dim for dim in own.own_dims if dim in other.own_dims):
+            if own.dims.index(dim) != other.dims.index(dim) or not _same_places(ours[dim], theirs[dim]):
+                raise ShoalError(
+                    f"{reference.name} gives '{name}' at other places along '{dim}' than {model.name} does: "
+                    "give both the same dimensions and coordinates"
+                )
+            units.append((dim, own.own_dims[dim], other.own_dims[dim]))
+        for what, here, there in (row for row in units if row[1] and row[2] and row[1] != row[2]):
+            raise ShoalError(f"{reference.name} gives '{what}' in {there}, and {model.name} in {here}: use the same")
+
+
+def _same_places(first: np.ndarray, second: np.ndarray) -> bool:
+    if "O" in (first.dtype.kind, second.dtype.kind):
+        return first.tolist() == second.tolist()
+    return bool(np.abs(first - second).max() <= 1e-6 * max(np.ptp(first), np.abs(first).max() / 10))

@@ -1,5 +1,6 @@
 """The dimensions, coordinates and units of a user's array."""
 
+import datetime
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from shoal.core.errors import ShoalError
 
 # An array is a field if its last two dimensions are a grid of at least so many points, and so many along each side.
 _FIELD_POINTS, _FIELD_SIDE = 1024, 9
+_TIME_UNITS: dict[Any, str] = {"D": "days", "h": "hours", "s": "seconds", "ns": "nanoseconds"}
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class Dimension:
     """A named axis, with a label for each of its places."""
 
     name: str
-    labels: tuple[int, ...] | tuple[float, ...] | tuple[str, ...]
+    labels: tuple[int | float | str, ...]
     units: str = ""
 
     @classmethod
@@ -27,20 +29,25 @@ class Dimension:
 
         Args:
             name: The dimension's name.
-            labels: Distinct numbers, words, dates or durations. Dates become the CF conventions' `days since` the
-                first of them, and durations become seconds.
+            labels: Distinct numbers, words, dates or durations. Dates are counted from the first of them, by the CF
+                conventions, and durations become seconds.
             units: Those of the labels.
         """
         values = np.asarray(labels)
+        if values.dtype == object:  # Python's own numbers or dates
+            dates = all(isinstance(label, datetime.date) for label in values.flat)
+            values = values.astype("datetime64[us]") if dates else np.array(values.tolist())
         if values.ndim != 1 or not values.size:
             raise ShoalError(f"the coordinate '{name}' has shape {values.shape}: give one label for each place")
+        if values.dtype.kind in "fmM" and not np.isfinite(values).all():
+            raise ShoalError(f"the coordinate '{name}' holds missing or infinite values: give finite ones")
         if values.dtype.kind == "M":
             start = values[0].astype("datetime64[s]")
-            values, units = (values - start) / np.timedelta64(1, "D"), f"days since {start}"
+            unit: Any = next((u for u in _TIME_UNITS if not ((values - start) % np.timedelta64(1, u)).any()), "ns")
+            values = (values - start) // np.timedelta64(1, unit)
+            units = f"{_TIME_UNITS[unit]} since {start}"
         elif values.dtype.kind == "m":
             values, units = values / np.timedelta64(1, "s"), "s"
-        if values.dtype.kind == "f" and not np.isfinite(values).all():
-            raise ShoalError(f"the coordinate '{name}' holds NaN or infinite values: give finite ones")
         listed = values.tolist() if values.dtype.kind in "fiu" else [str(label) for label in values.tolist()]
         if len(set(listed)) < len(listed):
             raise ShoalError(f"the coordinate '{name}' repeats a label: give each place its own")
@@ -65,11 +72,11 @@ class Layout:
     def of(cls, values: Any) -> "Layout":
         """That of an input's `values`, which have a row for each member."""
         try:
-            array = np.asarray(values)
+            array = values if isinstance(getattr(values, "dtype", None), np.dtype) else np.asarray(values)
         except ValueError:
             return cls()  # ragged, which is refused by name later
-        words = array.dtype.kind in "UT" or (array.dtype == object and all(isinstance(v, str) for v in array.flat))
-        return cls(array.shape[1:], is_text=words)
+        words = array.dtype.kind in "UT" or (array.dtype == object and all(isinstance(v, str) for v in np.ravel(array)))
+        return cls(tuple(array.shape[1:]), is_text=words)
 
     @property
     def shape(self) -> tuple[int, ...]:

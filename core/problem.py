@@ -12,6 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from shoal.core.distributions import Distribution
 from shoal.core.errors import ShoalError
+from shoal.core.settings import check
 
 Arrays = dict[str, np.ndarray]
 
@@ -113,6 +114,10 @@ class Problem:
     def with_inputs(self, given: Mapping[str, Any]) -> "Problem":
         """The problem for these inputs, each with a row for each member. Only a function's shapes are left open."""
         return self
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "Problem":
+        current = {setting.name: getattr(self, setting.name) for setting in fields(self)}
+        return check(type(self), {**current, **settings}, "settings")
 
     def features(self, inputs: Arrays) -> list[np.ndarray]:
         """The (member, feature) blocks that a fitted emulator sees of a member."""

@@ -19,6 +19,10 @@ class Progress:
     note: str = ""
     seconds: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
+    @property
+    def figures_text(self) -> str:
+        return "  ".join(f"{name} {value:,.6g}" for name, value in self.figures.items() if value)
+
 
 def note(text: str) -> Progress:
     return Progress("note", 0, 0, note=text)

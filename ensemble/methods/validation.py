@@ -87,7 +87,8 @@ def load_validation(
     loaded = load_model(name, study.problem)
     draws, _ = build_draws(study, loaded.problem, base, report)
     model = bound(study, memory, report, loaded, draws)
-    reference = bound(study, memory, report, load_reference(against, settings, model.problem), draws)
+    reference = load_reference(against, settings, model.problem, shared=study.problem)
+    reference = bound(study, memory, report, reference, draws)
     times, beyond = check_times(model.problem, study.times), ""
     check_comparable(model, reference, times)
     try:

@@ -1,6 +1,7 @@
 """What the report holds, and in what order."""
 
 import base64
+import html
 import io
 import json
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from importlib.resources import files
 from pathlib import Path
 
 import jinja2
+import numpy as np
 import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
@@ -17,11 +19,11 @@ from shoal.core.errors import ShoalError
 from shoal.core.files import write_atomically
 from shoal.core.names import given_name
 from shoal.ensemble.report import charts, summary
-from shoal.ensemble.report.pictures import draw_histograms, draw_maps, single_quantities
+from shoal.ensemble.report.pictures import draw_fans, draw_histograms, draw_maps, gridded, series_of, single_quantities
 from shoal.ensemble.running.catalogue import problem_of
 from shoal.ensemble.store.lock import lock_output
 
-_MOST_TIMES, _MOST_DESIGNS, _MOST_PANELS, _MAP_ROWS = 10, 25, 3, 3
+_MOST_TIMES, _MOST_DESIGNS, _MOST_PANELS, _MAP_ROWS, _MOST_MAPS = 10, 25, 9, 3, 4
 
 
 @dataclass
@@ -32,11 +34,36 @@ class Section:
     figures: list[Figure] = field(default_factory=list)
 
 
-def write_report(tree: xr.DataTree, out: Path) -> None:
+@dataclass(frozen=True)
+class Page:
+    """A report. A notebook shows it inline."""
+
+    html: str = field(repr=False)
+
+    def save(self, out: str | Path) -> None:
+        """Write it to the file `out`, which ends in .html."""
+        path = _check_destination(Path(out).expanduser())
+        with lock_output(path):
+            write_atomically(path, self.html.encode())
+
+    def _repr_html_(self) -> str:
+        """In a frame, so that its style and the notebook's keep apart."""
+        style = "width: 100%; height: 48rem; border: 1px solid #d5dce2; resize: vertical"
+        # In a frame without an address, a link to a section would otherwise lead to the notebook's own page.
+        inner = self.html.replace("<head>", '<head><base href="about:srcdoc">', 1)
+        return f'<iframe title="Shoal report" style="{style}" srcdoc="{html.escape(inner)}"></iframe>'
+
+
+def _check_destination(out: Path) -> Path:
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise ShoalError(f"{out}: a report is a file that ends in .html: choose another --out")
-    with lock_output(out):
-        write_atomically(out, render_report(tree).encode())
+    return out
+
+
+def write_report(tree: xr.DataTree, out: Path) -> Page:
+    _check_destination(out)
+    (page := Page(render_report(tree))).save(out)
+    return page
 
 
 def render_report(tree: xr.DataTree) -> str:
@@ -53,27 +80,23 @@ def render_report(tree: xr.DataTree) -> str:
 
 def _sections(tree: xr.DataTree) -> Iterator[Section]:
     statistics, study = tree["statistics"].to_dataset(), tree.attrs["study"]
-    fields, singles = summary.output_names(statistics, fields=True), single_quantities(statistics)[:_MOST_PANELS]
-    which = "".join(
-        f" {text}"
-        for dim, text in (("time", "Shown at the last time."), ("design", "Shown for the first design."))
-        if dim in statistics.dims
-    )
+    fields, singles = gridded(statistics), single_quantities(statistics)[:_MOST_PANELS]
+    series, which = series_of(statistics)[:_MOST_PANELS], ""
+    if "design" in statistics.dims:
+        which = " Shown for the first design."
     tables = [table for table in summary.readable(tree, _MOST_TIMES, _MOST_DESIGNS) if len(table)]
     designs = [charts.draw_designs(tree, singles[0])] if "design" in statistics.dims and singles else []
     yield Section("Answers", summary.remarks(tree), tables, designs)
 
     for name in fields:
         maps = {"mean": statistics[f"{name}_mean"], "spread": statistics[f"{name}_std"]}
-        for odds in statistics.get(f"{name}_exceedance", ())[:2]:
-            maps[f"P({name} > {odds[f'{name}_threshold'].item():g})"] = odds
-        yield Section(f"Maps of {name}", figures=[draw_maps(maps, _MAP_ROWS)])
-    first = statistics.isel(design=0, missing_dims="ignore")
-    series = [
-        n for n in summary.output_names(statistics, False) if first[f"{n}_mean"].ndim == 1 < first[f"{n}_mean"].size
-    ]
+        figures = [draw_maps(maps, _MAP_ROWS)]
+        if odds := _probabilities(statistics, name):
+            figures.append(draw_maps(odds, _MAP_ROWS))
+        yield Section(f"Maps of {given_name(name)}", [which.strip()] if which else [], figures=figures)
     if series:
-        yield Section("Fan charts", figures=[charts.draw_fans(statistics, series[:_MOST_PANELS])])
+        text = f"The mean, within bands between quantiles; dashes mark thresholds.{which}"
+        yield Section("Fan charts", [text], figures=[draw_fans(statistics, series)])
     if singles:
         yield Section(
             "Distributions",
@@ -87,29 +110,32 @@ def _sections(tree: xr.DataTree) -> Iterator[Section]:
     if "input" in statistics.dims:
         text = "An input alone causes its first-order share of the variance; the total adds its interactions."
         figures = [charts.draw_indices(statistics, singles)] if singles else []
+        figures += [charts.draw_indices_along(statistics, series)] if series else []
         for name in fields:
-            total = statistics[f"{name}_sobol_total"].isel(time=[-1], missing_dims="ignore")[:4]
-            figures.append(
-                draw_maps({f"{name}: total of {index['input'].item()}": index for index in total}, limits=(0, 1))
-            )
-        yield Section("Sensitivity", [text + which], [summary.sobol_table(statistics)], figures)
+            total = statistics[f"{name}_sobol_total"]
+            largest = np.sort(np.argsort(-total.fillna(0).mean(total.dims[1:]).values)[:_MOST_MAPS])
+            maps = {f"{name}: total of {index['input'].item()}": index for index in total[largest]}
+            figures.append(draw_maps(maps, 1, limits=(0, 1)))
+        tables = [table] if len(table := summary.sobol_table(statistics)) else []
+        yield Section("Sensitivity", [text + which], tables, figures)
     if "audit_pairs" in statistics.attrs:
         figures = [charts.draw_errors(tree, singles)] if singles else []
         if fields:
-            figures.append(
-                draw_maps(
-                    {
-                        f"RMS error in {n}": statistics[f"{n}_error_rms"].isel(time=[-1], missing_dims="ignore")
-                        for n in fields
-                    }
-                )
-            )
+            figures.append(draw_maps({f"RMS error in {n}": statistics[f"{n}_error_rms"] for n in fields}, 1))
         text = f"Against {study['correct_with']['model']}, whose own error no interval covers.{which}"
         yield Section("Emulator error", [text], [_errors(statistics)], figures)
     for title, text, table in problem.appendix() if (problem := problem_of(study)) else ():
         yield Section(title, [text], [pd.read_csv(table, dtype=str)])
     facts = {"model": tree.attrs["model_hash"], "store format": tree.attrs["shoal_format"], **tree.attrs["versions"]}
     yield Section("Provenance", tables=[pd.DataFrame({"item": list(facts), "version": list(map(str, facts.values()))})])
+
+
+def _probabilities(statistics: xr.Dataset, name: str) -> dict[str, xr.DataArray]:
+    maps = {}
+    for statistic, sign, dim in (("exceedance", ">", "threshold"), ("below", "<", "limit")):
+        for odds in statistics.get(f"{name}_{statistic}", ())[: _MOST_MAPS // 2]:
+            maps[f"P({name} {sign} {odds[f'{name}_{dim}'].item():g})"] = odds
+    return maps
 
 
 def _errors(statistics: xr.Dataset) -> pd.DataFrame:
@@ -122,7 +148,6 @@ def _errors(statistics: xr.Dataset) -> pd.DataFrame:
             "relative error": f"{relative:.2g}",
             "largest error": largest(statistics[f"{name}_error_max"]),
             "largest correction of the mean": largest(statistics[f"{name}_mean"] - statistics[f"{name}_mean_raw"]),
-            "bound on the spread's error": largest(statistics[f"{name}_std_bound"]),
         }
         for name, relative in statistics.attrs["relative_errors"].items()
     ]

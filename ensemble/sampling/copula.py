@@ -25,7 +25,7 @@ from shoal.core.problem import Arrays
 
 Pairs = Mapping[tuple[str, str], float]
 
-_NODES, _ROUND_OFF = 48, 1e-9
+_NODES, _MOST_STEPS, _ROUND_OFF = 48, 800, 1e-9
 # The quadrature gives the ends of a pair's range to about this.
 _END_TOLERANCE = 1e-4
 
@@ -74,7 +74,11 @@ def copulas(marginals: Mapping[str, Scalar], pairs: Pairs) -> tuple[Copula, ...]
 
 
 def _impossible(names: tuple[str, ...], pairs: Pairs, ranks: np.ndarray, lowest: float) -> ShoalError:
-    cause = "contradict each other" if np.linalg.eigvalsh(ranks)[0] < 0 else "are too strong for a Gaussian copula"
+    cause = (
+        "contradict each other"
+        if np.linalg.eigvalsh(ranks)[0] < -_ROUND_OFF
+        else "are too strong for a Gaussian copula"
+    )
     unlisted = [(a, b) for a in names for b in names if a < b and (a, b) not in pairs]
     fix = f"weaken them to {np.floor(100 / (1 - lowest)) - 1:.0f}% of their size"
     if unlisted:
@@ -96,6 +100,9 @@ class _Ranks(NamedTuple):
         steps = np.unique(steps[(steps > _ROUND_OFF) & (steps < 1 - _ROUND_OFF)])
         if not len(steps):
             raise ShoalError(f"correlation: '{name}' always has the same value: drop it from there")
+        if len(steps) > _MOST_STEPS:
+            above = np.searchsorted(steps, scipy.special.ndtr(np.linspace(-6, 6, _MOST_STEPS // 2)))
+            steps = steps[np.unique(np.clip([above - 1, above], 0, len(steps) - 1))]
         shares = np.diff(steps, prepend=0, append=1)
         spread = np.sqrt((1 - (shares**3).sum()) / 12)
         return cls(scipy.special.ndtri(steps), (shares[:-1] + shares[1:]) / 2 / spread, 1.0)

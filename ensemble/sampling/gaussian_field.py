@@ -14,7 +14,7 @@ from shoal.core.layout import Layout
 from shoal.ensemble.sampling.covariance_roots import Root, grid_root, scattered_root
 
 # So many of a member's random numbers come from the study's design. They seed the generator of the rest.
-_DESIGNED = 32
+_DESIGNED = 16
 
 _building = threading.Lock()
 

@@ -1,10 +1,23 @@
 """A study's `correlation`, checked against its inputs."""
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
 
 from shoal.core.distributions import Distribution, Scalar
 from shoal.core.errors import ShoalError, suggestion
 from shoal.ensemble.sampling.copula import Copula, copulas
+
+
+def _triples(given: Any) -> Any:
+    given = () if given is None else given
+    if not (isinstance(given, list | tuple) and all(isinstance(row, list | tuple) and len(row) == 3 for row in given)):
+        raise ValueError("give a list of pairs, each with its Spearman coefficient, such as [[a, b, 0.6]]")
+    return given
+
+
+Correlations = Annotated[tuple[tuple[str, str, float], ...], BeforeValidator(_triples)]
 
 
 def correlate(

@@ -55,7 +55,8 @@ class RandomField(Document):
             raise ShoalError(f"its axes are {', '.join(axes)}: give correlation_length and units by just those names")
         scaled = tuple((values - values[0]) / lengths[name] for name, values in axes.items())
         covariance = Covariance(self.covariance, scattered, " ".join(map(digest, scaled)), scaled)
-        written = self.model_dump(exclude={"coords", "points"}, exclude_none=True)
+        written: dict[str, Any] = {"distribution": "lognormal_field" if exponential else "gaussian_field"}
+        written |= self.model_dump(exclude={"coords", "points"}, exclude_none=True)
         written["points" if scattered else "coords"] = [[name, digest(values)] for name, values in axes.items()]
         return GaussianField(layout, covariance, mean, std, exponential, written)
 

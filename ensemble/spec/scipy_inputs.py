@@ -79,6 +79,6 @@ def from_object(given: Any, where: str) -> Distribution:
         if not any(map(np.ndim, keys.values())):
             return from_name(name, keys, where)
     quantiles = np.asarray(quantile(np.linspace(0, 1, 1001).clip(1e-6, 1 - 1e-6)), float)
-    discrete = hasattr(given, "pmf") and given.pmf(median) > 0 and not (quantiles % 1).any()
+    discrete = hasattr(given, "pmf") and not (quantiles % 1).any() and np.abs(quantiles).min() < 1e12
     written = {"distribution": name, "quantiles": digest(np.char.mod("%.10g", quantiles))}
     return SciPy(quantile, given.cdf if discrete else None, written)

@@ -31,7 +31,8 @@ from shoal.reference.function.watcher import Watcher
 WAITING, RUNNING = "waiting", "running"
 
 _LONGEST_REASON = 300
-_NESTING = "SHOAL_NESTING"
+# Set in the environment of a function, and so of any study that it runs itself.
+NESTING = "SHOAL_NESTING"
 
 
 class Target(NamedTuple):
@@ -86,7 +87,7 @@ class _Server:
         self._connection, self._target, self._folder = connection, target, Path.cwd()
         self._waited, self._parallel = 0.0, None
         # A function that runs a study of its own must not wait for the turn that it holds.
-        self._depth = os.environ[_NESTING] = f"{os.environ.get(_NESTING, '')}n"
+        self._depth = os.environ[NESTING] = f"{os.environ.get(NESTING, '')}n"
         self._watcher = Watcher(self._wait_for_turn)
 
     def load(self) -> Loaded:

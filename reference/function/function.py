@@ -30,6 +30,9 @@ _PROFILE = TypeAdapter(Profile)
 class _Parameters(FreeProblem):
     signature: inspect.Signature = field(default_factory=inspect.Signature, repr=False)
 
+    def with_settings(self, settings: Mapping[str, Any]) -> Problem:
+        return replace(self, constants={**self.constants, **settings})
+
     def with_inputs(self, given: Mapping[str, Any]) -> Problem:
         try:
             self.signature.bind(**self.constants, **given)
@@ -75,6 +78,9 @@ class Function(Model):
         names = [p.name for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
         inputs = dict.fromkeys((name for name in names if name not in self.constants), ())
         return _Parameters(**vars(FreeProblem.of(self.name, inputs, {}, **self.constants)), signature=signature)
+
+    def for_problem(self, problem: Problem) -> Model:
+        return Function(self.name, self.base, self.function, problem.keywords)
 
     def check(self, times: Sequence[float]) -> None:
         self._current()

@@ -1,6 +1,5 @@
 """What a user's function returns, as plain arrays and their layouts. xarray is imported only by the function."""
 
-import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -80,7 +79,7 @@ def _attribute(function: object, key: str) -> Mapping[str, Any]:
     """A callable object may have such attributes for purposes of its own. They count if its `dims` are names."""
     dims, given = getattr(function, "dims", None), getattr(function, key, {})
     names = isinstance(dims, Mapping) and all(isinstance(own, str | list | tuple) for own in dims.values())
-    if not (names or inspect.isfunction(function)):
+    if not (names or hasattr(function, "__name__")):
         return {}
     if not isinstance(given, Mapping):
         raise ShoalError(f"the function's {key} is {given!r:.40}: give a dict, by the name of each output or dimension")
