@@ -71,7 +71,8 @@ class BurgersSolver(Model):
 
     def cost(self, times: Sequence[float]) -> float:
         points = min(max(2 / (_CELL_REYNOLDS * self.problem.viscosity), 32) * self.refinement, LARGEST_GRID)
-        return 2.4e-9 * points**3 * max(times[-1], _STRIDE) ** 0.5 + 1e-8 * self.problem.grid**2 * len(times)
+        until = max(times[-1], _STRIDE)
+        return 1.2e-9 * points**3 * until**0.37 + 2e-5 * until / _STRIDE + 3e-9 * self.problem.grid**2 * len(times)
 
     def check(self, times: Sequence[float]) -> None:
         if times and times[-1] > _LATEST_TIME:

@@ -36,6 +36,15 @@ class Architecture(Protocol):
     inputs: ClassVar[tuple[str, ...]]
     invariances: ClassVar[tuple[str, ...]]
 
+    @property
+    def variant(self) -> str:
+        """All that its answers depend on beside the card, the weights and the problem, for the fingerprint."""
+
+    def configured(
+        self, trained: FieldProblem, problem: FieldProblem, worst_error: float, refinement: float
+    ) -> "Architecture":
+        """Itself as it runs on `problem`, given its card's `worst_error` and the user's `refinement`."""
+
     def check(self, problem: FieldProblem) -> None:
         """Raise ShoalError if the network does not suit the problem."""
 
@@ -59,16 +68,16 @@ class Architecture(Protocol):
         """Nominal seconds per member on one core."""
 
 
-def resampled(states: np.ndarray, n: int) -> np.ndarray:
-    """(..., x, y) periodic fields on `n` points per side."""
+def resampled(states: np.ndarray, n: int, *, low_pass: bool = False) -> np.ndarray:
+    """(..., x, y) periodic fields on `n` points per side, as `resample` gives them."""
     if states.shape[-1] == n:
         return states
-    return resample(states.reshape(-1, *states.shape[-2:]), n).reshape(*states.shape[:-2], n, n)
+    return resample(states.reshape(-1, *states.shape[-2:]), n, low_pass=low_pass).reshape(*states.shape[:-2], n, n)
 
 
 def on_another_grid(run: Engine, grid: int, inner: int) -> Engine:
     """The engine that resamples states to `inner` points per side for `run`, and its frames back."""
-    return lambda initial, times: resampled(run(resampled(initial, inner), times), grid)
+    return lambda initial, times: resampled(run(resampled(initial, inner, low_pass=True), times), grid)
 
 
 def load_architecture(description: Mapping[str, Any]) -> Architecture:

@@ -3,13 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
+from pydantic import Field
 
 from shoal.core.errors import OutOfRange, ShoalError
 from shoal.core.model import Device, Model, Needs, Status
 from shoal.core.problem import Arrays, Variable, settings_of
+from shoal.core.residuals import Residuals
+from shoal.core.settings import check
 from shoal.emulators.folder import Card, Emulator
 from shoal.emulators.stepping.architectures import Architecture, Engine, Estimator, load_architecture
 from shoal.physics.fields import FieldProblem, answer
@@ -47,28 +50,57 @@ class SteppingCard(Card):
     kind: ClassVar[str] = "stepping"
 
 
+@dataclass(frozen=True)
+class _Settings:
+    refinement: Annotated[float, Field(ge=0.1, le=8)]
+
+
 @dataclass(frozen=True, eq=False)
 class SteppingEmulator(Emulator):
-    """With `estimates`, a member whose error may be over `tolerance` is left PENDING, for a solver to decide."""
+    """With `estimates`, a member whose error may be over `tolerance` is left PENDING, for a solver to decide.
+
+    `refinement` multiplies the points per side that a stencil works on. Below 1 its card's errors do not hold, so it
+    claims none and is not checked.
+    """
 
     problem: FieldProblem
     trained: FieldProblem
     card: SteppingCard
+    refinement: float = 1.0
     estimates: bool = False
     _engines: dict[Device, Engine] = field(default_factory=dict, init=False)
     _estimators: dict[Device, Estimator] = field(default_factory=dict, init=False)
 
     needs: ClassVar[Needs] = Needs(gpu=True)
+    own_settings: ClassVar[tuple[str, ...]] = ("refinement",)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "refinement", check(_Settings, {"refinement": self.refinement}, self.name).refinement)
+        if self.refinement != 1:
+            _ = self.architecture  # which refuses a refinement that it cannot take
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_engines": {}, "_estimators": {}}
 
     @cached_property
     def architecture(self) -> Architecture:
-        return load_architecture(self.card.network)
+        architecture = load_architecture(self.card.network)
+        return architecture.configured(self.trained, self.problem, self.card.worst_error, self.refinement)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return ", ".join(filter(None, [super().fingerprint, self.architecture.variant]))
 
     @property
-    def tolerance(self) -> float:
+    def known_errors(self) -> Residuals:
+        return self.residuals if self.refinement >= 1 else Residuals()
+
+    @property
+    def tolerance(self) -> float | None:
+        return self._limit if self.refinement >= 1 else None
+
+    @property
+    def _limit(self) -> float:
         """The largest relative error that an answer may have, at any one time."""
         worst = self.card.worst_error
         return _ROUGH_ALLOWANCE * worst if worst > _LARGE_ERROR else min(_ALLOWANCE * worst, _LARGE_ERROR)
@@ -86,10 +118,12 @@ class SteppingEmulator(Emulator):
         return ", ".join([f"t ≤ {covered.until:g}{steps}", *spans])
 
     def errors(self) -> dict[str, float]:
-        return {"": self.card.error}
+        return {"": self.card.error} if self.refinement >= 1 else {}
 
     def estimating(self) -> Model | None:
-        return replace(self, estimates=True) if self.architecture.can_estimate(self.problem) else None
+        return (
+            replace(self, estimates=True) if self.tolerance and self.architecture.can_estimate(self.problem) else None
+        )
 
     def outputs(self, times: Sequence[float]) -> Mapping[str, Variable]:
         return self.problem.outputs
@@ -132,10 +166,10 @@ class SteppingEmulator(Emulator):
                 self._engines[device] = self.architecture.engine(*arguments)
             return answer(self.problem, self._engines[device](inputs["initial"], times))
         if device not in self._estimators:
-            self._estimators[device] = self.architecture.estimator(*arguments, self.tolerance)
+            self._estimators[device] = self.architecture.estimator(*arguments, self._limit)
         frames, errors = self._estimators[device](inputs["initial"], times)
         outputs = answer(self.problem, frames)
-        doubted = ~(errors <= self.tolerance).all(axis=1)
+        doubted = ~(errors <= self._limit).all(axis=1)
         outputs["status"][doubted & (outputs["status"] == Status.ANSWERED)] = Status.PENDING
         return outputs
 

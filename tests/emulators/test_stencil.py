@@ -6,6 +6,7 @@ import shoal
 from shoal.emulators.stepping.networks.network import setting_tensors, torch_engine
 from shoal.emulators.stepping.stencil import sweep
 from shoal.physics.measures import relative_error
+from shoal.physics.periodic import resample
 from support import DEVICES, TIMES, cole_hopf, frames, states
 
 
@@ -98,3 +99,36 @@ def test_weights_that_blow_up_fail_their_members():
     outputs = model.evaluate({"initial": np.concatenate([states(1), np.zeros((1, 2, 64, 64), np.float32)])}, [0.1, 1])
     assert outputs["status"].tolist() == [2, 0]
     assert np.isnan(outputs["u"][0]).all()
+
+
+def test_refinement_trades_accuracy_for_cost_and_a_coarsened_stencil_claims_no_error():
+    initial = states(8, seed=13)
+    true = frames(shoal.load("burgers/solver", refinement=1.5).predict(initial))
+    ladder = [shoal.load("burgers/stencil", refinement=refinement) for refinement in (0.5, 0.75, 1, 1.5)]
+    errors = [relative_error(frames(rung.predict(initial)), true).mean() for rung in ladder]
+    models = [rung.model for rung in ladder]
+    assert 0.03 > errors[0] > errors[1] > errors[2] > errors[3]
+    assert (np.diff([model.cost(TIMES) for model in models]) > 0).all()
+    assert len({model.fingerprint for model in models}) == 4
+    assert models[2].fingerprint == shoal.load("burgers/stencil").model.fingerprint
+    for claims in ((m.tolerance, m.known_errors.spread, m.errors()) for m in models):
+        assert all(claims) or not any(claims)
+    assert [model.tolerance is None for model in models] == [True, True, False, False]
+
+
+def test_a_coarsened_stencil_survives_shocks_far_thinner_than_a_cell():
+    model, initial = shoal.load("burgers/stencil", viscosity=0.001, refinement=0.375).model, states(192, seed=6)
+    plain = np.array([resample(state, 48, low_pass=True) for state in initial])
+    for _ in range(3):
+        plain = sweep.advance(plain, 0.1, 0.001, 1.6, 0.55, model.weights["rows"])
+    broken = np.flatnonzero(np.isnan(plain[:, 0, 0, 0]))
+    together = frames(model.evaluate({"initial": initial}, [0.3]))
+    assert len(broken)
+    assert np.isfinite(together).all()
+    np.testing.assert_array_equal(frames(model.evaluate({"initial": initial[broken[:1]]}, [0.3])), together[broken[:1]])
+
+
+@pytest.mark.parametrize(("name", "refinement"), [("stencil", 0), ("stencil", "fine"), ("stencil", np.nan), ("fno", 2)])
+def test_an_impossible_refinement_is_refused(name, refinement):
+    with pytest.raises(shoal.ShoalError, match="refinement"):
+        shoal.load(f"burgers/{name}", refinement=refinement)

@@ -34,6 +34,14 @@ class _Convolutional:
     any_step: ClassVar[bool] = False
     inputs: ClassVar[tuple[str, ...]] = ()
     invariances: ClassVar[tuple[str, ...]] = ()
+    variant: ClassVar[str] = ""
+
+    def configured(
+        self, trained: FieldProblem, problem: FieldProblem, worst_error: float, refinement: float
+    ) -> "_Convolutional":
+        if refinement != 1:
+            raise ShoalError("only a stencil or a solver has a refinement: drop it")
+        return self
 
     def check(self, problem: FieldProblem) -> None:
         if self.comoving and (not problem.is_galilean or self.history > 1):

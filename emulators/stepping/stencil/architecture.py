@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Annotated, ClassVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from shoal.core.model import Device
 from shoal.core.problem import Arrays
 from shoal.emulators.stepping.architectures import Engine, Estimator, on_another_grid, resampled
 from shoal.emulators.stepping.stencil.estimate import estimate_errors, with_strides
+from shoal.emulators.stepping.stencil.grids import Grids
 from shoal.emulators.stepping.stencil.sweep import ROW, advance, step_rate
 from shoal.physics.burgers import Burgers
 from shoal.physics.fields import LARGEST_GRID, FieldProblem
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 # Past this viscosity × grid, a run of the stencil costs about as much as one of the solver.
 _FINEST = 0.52
+# A coarsened stencil may break down at a shock. It tries that stride this often, with twice the viscosity each time.
+_ATTEMPTS = 6
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,19 @@ class StencilArchitecture:
     any_step: ClassVar[bool] = True
     inputs: ClassVar[tuple[str, ...]] = ("viscosity",)
     invariances: ClassVar[tuple[str, ...]] = ("offset",)
+
+    @property
+    def grids(self) -> Grids:
+        return Grids()
+
+    @property
+    def variant(self) -> str:
+        return self.grids.description
+
+    def configured(
+        self, trained: FieldProblem, problem: FieldProblem, worst_error: float, refinement: float
+    ) -> "StencilArchitecture":
+        return _Configured(self.pairs, self.courant, self.diffusion, self.resolution, Grids(refinement))
 
     def check(self, problem: FieldProblem) -> None:
         _burgers(problem)
@@ -97,9 +113,18 @@ class StencilArchitecture:
 
     def _grid(self, problem: FieldProblem) -> int:
         multiple = math.ceil(self.resolution / (_burgers(problem).viscosity * problem.grid) - 1e-9)
-        return problem.grid * max(1, min(multiple, LARGEST_GRID // problem.grid))
+        return self.grids.refined(problem.grid * max(1, min(multiple, LARGEST_GRID // problem.grid)))
 
     def _engine(
+        self, trained: FieldProblem, problem: FieldProblem, step: float, weights: Arrays, device: Device
+    ) -> Engine:
+        """The engine that stays on the grid of the states that it is given."""
+        if self.grids.refinement >= 1:
+            return self._plain(trained, problem, step, weights, device)
+        viscous = (replace(_burgers(problem), viscosity=_burgers(problem).viscosity * 2**k) for k in range(_ATTEMPTS))
+        return _retrying([self._plain(trained, each, step, weights, device) for each in viscous], step)
+
+    def _plain(
         self, trained: FieldProblem, problem: FieldProblem, step: float, weights: Arrays, device: Device
     ) -> Engine:
         if device == "cuda":
@@ -120,9 +145,34 @@ class StencilArchitecture:
         return run
 
     def cost(self, problem: FieldProblem, step: float, until: float) -> float:
-        typical_speed, grid = 1.0, self._grid(problem)
+        typical_speed, grid, strides = min(0.9 * until**-0.35, 2), self._grid(problem), until / step
         rate = step_rate(typical_speed, _burgers(problem).viscosity, grid, self.courant, self.diffusion)
-        return 3e-10 * (9 + self.pairs) * grid**2 * until * rate
+        return 2.2e-10 * (9 + self.pairs) * grid**2 * (until * rate + strides) + 2e-6 * strides + 2e-9 * problem.grid**2
+
+
+@dataclass(frozen=True)
+class _Configured(StencilArchitecture):
+    """A stencil with what is no part of its card."""
+
+    chosen: Grids = field(default_factory=Grids)
+
+    @property
+    def grids(self) -> Grids:
+        return self.chosen
+
+
+def _retrying(engines: Sequence[Engine], step: float) -> Engine:
+    """The first engine, except that each stride in which a member fails is taken again by the next."""
+
+    def stride(states: np.ndarray, duration: float) -> np.ndarray:
+        moved = engines[0](states, [duration])[:, 0]
+        for engine in engines[1:]:
+            if not (failed := np.isnan(moved[:, 0, 0, 0])).any():
+                break
+            moved[failed] = engine(states[failed], [duration])[:, 0]
+        return moved
+
+    return lambda initial, times: np.stack(list(rollout(initial, times, step, stride)), axis=1)
 
 
 def _combined(gaps: np.ndarray, errors: np.ndarray) -> np.ndarray:
