@@ -16,6 +16,7 @@ from shoal.core.errors import ShoalError
 from shoal.emulators.folder import CHECKPOINT
 from shoal.ensemble.running import catalogue
 from shoal.ensemble.spec.references import MODEL_KEYS, is_reference
+from shoal.ensemble.spec.scipy_inputs import is_scipy
 from shoal.ensemble.store.paths import is_remote
 
 DOCUMENT = "shoal-job.yaml"
@@ -47,6 +48,8 @@ def pack(document: Mapping[str, Any], base: Path, folder: Path) -> None:
             (folder / place).mkdir(parents=True)
             np.save(folder / place / "array.npy", value)
             return f"{place}/array.npy"
+        if is_scipy(value):
+            raise ShoalError(f"a job cannot carry the object under '{key}': write {{distribution: NAME, ...}} there")
         if callable(value):
             raise ShoalError(f"a job cannot carry the function under '{key}': name it as module:name")
         if isinstance(value, np.ndarray) and parent == "problem" and catalogue.is_import(str(document.get("model"))):

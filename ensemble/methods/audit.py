@@ -46,7 +46,7 @@ def errors_of(plan: Plan, audit: Audit, name: str, pairs: int, compared: Arrays)
     along_time = [-1 if dim == "time" else 1 for dim in variable.dims]
 
     def by_cell(figures: tuple[float, ...]) -> np.ndarray:
-        timed = "time" in variable.dims and len(figures) > 1
+        timed = variable.is_timed and len(figures) > 1
         values = np.interp(plan.times, residuals.times, figures).reshape(along_time) if timed else max(figures)
         return np.broadcast_to(values, variable.shape(plan.coordinates)).ravel()
 

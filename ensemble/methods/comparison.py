@@ -33,7 +33,7 @@ def compare_groups(predicted: Evaluation, truth: Evaluation, workers: Workers) -
     results = xr.Dataset(coords={"member": sound} | ({"time": list(plan.times)} if plan.times else {}))
     for name, variable in plan.measured.items():
         squares = np.nan_to_num(found[name][..., 1], nan=np.inf, posinf=np.inf)
-        results[f"{name}_rmse"] = ("time", squares.mean(0) ** 0.5) if "time" in variable.dims else squares.mean() ** 0.5
+        results[f"{name}_rmse"] = ("time", squares.mean(0) ** 0.5) if variable.is_timed else squares.mean() ** 0.5
     fields = _fields(predicted)
     judged = fields or list(plan.measured)[:1]
     results["rmse"] = (sum(results[f"{name}_rmse"] ** 2 for name in judged) / len(judged)) ** 0.5
@@ -42,7 +42,7 @@ def compare_groups(predicted: Evaluation, truth: Evaluation, workers: Workers) -
             xr.DataArray(found[key], dims=("member", "time")[: found[key].ndim]) for key in ("_relative", "_r_squared")
         )
     else:
-        true, cells = theirs[judged[0]], theirs[judged[0]].dims[1:]
+        true, cells = ours[judged[0]].copy(data=theirs[judged[0]].values), ours[judged[0]].dims[1:]
         misses = ((ours[judged[0]] - true) ** 2).mean(cells)
         relative, fit = (misses / (true**2).mean(cells)) ** 0.5, 1 - misses / true.var("member").mean()
     failed = ours["status"] == Status.FAILED
@@ -68,11 +68,14 @@ def _fields(evaluation: Evaluation) -> list[str]:
 def _measure(predicted: Evaluation, truth: Evaluation, members: range, device: Device) -> Arrays:
     measured, rows = predicted.plan.measured, slice(members.start, members.stop)
     ours, theirs = (side.group.open()[list(measured)].isel(member=rows).load() for side in (predicted, truth))
-    found = {name: reduce_errors((ours[name] - theirs[name]).values, "time" in v.dims) for name, v in measured.items()}
+    found = {name: reduce_errors(ours[name].values - theirs[name].values, v.is_timed) for name, v in measured.items()}
     if fields := _fields(predicted):
-        frames = [np.stack([side[name].values for name in fields], axis=-3) for side in (ours, theirs)]
+        # A user's fields may lie on different grids, so each frame is one row of points.
+        shape = (*ours[fields[0]].shape[: 1 + all(measured[name].is_timed for name in fields)], 1, 1, -1)
+        pairs = [[side[name].values.reshape(shape) for side in (ours, theirs)] for name in fields]
         with np.errstate(invalid="ignore", divide="ignore"):
-            found |= {"_relative": relative_error(*frames), "_r_squared": r_squared(*frames).mean(axis=-1)}
+            found["_relative"] = relative_error(*(np.concatenate(side, -1) for side in zip(*pairs, strict=True)))
+            found["_r_squared"] = np.mean([r_squared(*pair)[..., 0] for pair in pairs], axis=0)
     return found
 
 

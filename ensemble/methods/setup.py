@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from shoal.core.errors import ShoalError, suggestion
+from shoal.core.free_problem import check_same_labels
 from shoal.core.model import Model, Trial
 from shoal.core.problem import Arrays
 from shoal.core.progress import Report, silent
@@ -122,7 +123,7 @@ def bound(study: Study, memory: dict[str, Any], report: Report, model: Model, dr
         return {name: values[:, 0] if name in draws.candidates else values for name, values in inputs.items()}
 
     losses = max(_FEWEST_LOSSES, study.max_failed * draws.count) if draws.stream == Stream.MEMBERS else math.inf
-    return model.bind(Trial(take, draws.count, study.timeout or math.inf, losses, memory, report))
+    return model.bind(Trial(take, draws.count, study.timeout or math.inf, losses, memory, report, draws.layouts))
 
 
 def _audit(
@@ -134,7 +135,8 @@ def _audit(
     if not (name := asked.model or model.reference):
         raise ShoalError(f"correct_with: {model.name} has no solver of its own: name one, as 'model'")
     solver = bind(
-        load_reference(name, asked.settings, model.problem, base), draws.afresh(Stream.AUDIT, _SMALLEST_AUDIT)
+        load_reference(name, asked.settings, model.problem, base, study.problem),
+        draws.afresh(Stream.AUDIT, _SMALLEST_AUDIT),
     )
     check_comparable(model, solver, times)
     residuals = model.known_errors or Residuals()
@@ -151,3 +153,4 @@ def check_comparable(model: Model, reference: Model, times: tuple[float, ...]) -
     for name, variable in model.outputs(times).items():
         if not variable.is_flag and shapes.get(name) != variable.shape(model.problem.coordinates(times)):
             raise ShoalError(f"{reference.name} gives no '{name}' of the shape that {model.name} does: name another")
+    check_same_labels(model.problem, reference.problem)

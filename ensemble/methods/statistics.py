@@ -10,7 +10,7 @@ import xarray as xr
 
 from shoal.core.model import Status, has_answer
 from shoal.core.names import stored_name
-from shoal.core.problem import Arrays
+from shoal.core.problem import Arrays, dimension_attributes, units_attribute
 from shoal.ensemble.estimators.correction import correct
 from shoal.ensemble.estimators.moments import Moments
 from shoal.ensemble.estimators.sample import Request, Sample
@@ -21,6 +21,9 @@ from shoal.ensemble.running.plan import Plan
 from shoal.ensemble.running.reductions import over_members, over_shards, reduce
 from shoal.ensemble.running.session import Session
 from shoal.ensemble.store.store import MEMBERS
+
+# The statistics that have their output's units.
+_IN_UNITS = ("mean", "std", "quantile", "error")
 
 
 def compute_statistics(session: Session, setup: Setup, findings: Findings | None = None) -> xr.Dataset:
@@ -65,9 +68,11 @@ def labelled(plan: Plan, found: Mapping[str, Arrays], axis: Callable[[str, str],
         cells = {dim: plan.coordinates[dim] for dim in plan.outputs[output].dims}
         for name in (name for name in statistics if name != "trials"):
             dims = dict([axis(output, name)] if statistics[name].ndim > 1 else []) | cells
-            variables[f"{output}_{name}"] = (list(dims), statistics[name].reshape([*map(len, dims.values())]))
+            units = units_attribute(plan.outputs[output].units if name.split("_")[0] in _IN_UNITS else "")
+            variables[f"{output}_{name}"] = (list(dims), statistics[name].reshape([*map(len, dims.values())]), units)
             labels |= {dim: np.asarray(values) for dim, values in dims.items()}
-    return xr.Dataset(variables, labels)
+    attributes = dimension_attributes(plan.outputs)
+    return xr.Dataset(variables, {dim: (dim, values, attributes.get(dim)) for dim, values in labels.items()})
 
 
 def _of_values(statistics: Sequence[Statistic], request: Request, values: np.ndarray) -> Arrays:

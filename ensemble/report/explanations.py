@@ -5,7 +5,8 @@ import xarray as xr
 from matplotlib.colors import SymLogNorm
 from matplotlib.figure import Figure
 
-from shoal.ensemble.report.pictures import literal, panels
+from shoal.ensemble.report.labels import literal
+from shoal.ensemble.report.pictures import panels
 
 _MOST_POINTS = 2500
 

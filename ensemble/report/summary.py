@@ -109,16 +109,18 @@ def readable(tree: xr.DataTree, most_times: int, most_designs: int) -> tuple[pd.
         table = pd.concat(
             rows.set_index("design").loc[order.index].reset_index() for _, rows in table.groupby("quantity", sort=False)
         )
+    units = {given_name(n): statistics[f"{n}_mean"].attrs.get("units") or "" for n in output_names(statistics, False)}
     shown, odds = [], []
     for row in table.to_dict("records"):
         place = {"design": design_name(tree, row["design"])} if "design" in row else {}
-        place |= {"t": f"{row['time']:g}".replace("nan", "")} if "time" in row else {}
+        place |= {"t": _time_text(row["time"])} if "time" in row else {}
         half = row["mean_high"] - row["mean"]
         digits = int(np.clip(np.log10(abs(row["mean"]) / half) + 3, 5, 12)) if row["mean"] and half > 0 else 5
         figures = {"mean": f"{row['mean']:.{digits}g}", "±": f"{half:.2g}", "std": f"{row['std']:.2g}"}
         shown.append(
             {
                 "quantity": row["quantity"],
+                **({"units": units.get(row["quantity"].split("[")[0], "")} if any(units.values()) else {}),
                 **place,
                 **figures,
                 **{level: f"{row.get(level, math.nan):.5g}" for level in levels},
@@ -135,6 +137,12 @@ def readable(tree: xr.DataTree, most_times: int, most_designs: int) -> tuple[pd.
                 }
             )
     return pd.DataFrame(shown), pd.DataFrame(odds)
+
+
+def _time_text(time: float | pd.Timestamp) -> str:
+    if pd.isna(time):
+        return ""
+    return str(time.round("s")).removesuffix(" 00:00:00") if isinstance(time, pd.Timestamp) else f"{time:g}"
 
 
 def design_name(tree: xr.DataTree, design: int) -> str:

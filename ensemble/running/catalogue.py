@@ -76,11 +76,19 @@ def load_model(name: Named, settings: Mapping[str, Any], base: Path = Path()) ->
     raise ShoalError(f"'{name}' is neither a model nor a model folder: {suggestion(name, names())}")
 
 
-def load_reference(name: Named, settings: Mapping[str, Any], problem: Problem, base: Path = Path()) -> Model:
-    """A second model for a problem that is already set. `settings` are its own; a function's constants carry over."""
+def load_reference(
+    name: Named, settings: Mapping[str, Any], problem: Problem, base: Path = Path(), shared: Collection[str] = ()
+) -> Model:
+    """A second model for a problem that is already set. `settings` are its own; a function's constants carry over.
+
+    One that is loaded already keeps its constants, and takes only those of the others that the study has `shared`.
+    """
     if isinstance(name, str) and _is_solver(name) and name.startswith(f"{problem.name}/"):
         return _solver(name, problem, settings)
-    model = load_model(name, {**problem.keywords, **settings}, base)
+    carried = problem.keywords
+    if isinstance(name, Model):
+        carried = {key: value for key, value in carried.items() if key in shared and key not in name.problem.keywords}
+    model = load_model(name, {**carried, **settings}, base)
     if (own := model.problem).is_free or own == problem:
         return model
     if own.name != problem.name:
@@ -90,10 +98,7 @@ def load_reference(name: Named, settings: Mapping[str, Any], problem: Problem, b
 
 def with_settings(model: Model, settings: Mapping[str, Any]) -> Model:
     """The model for its problem with these changes."""
-    if not settings:
-        return model
-    current = {field.name: getattr(model.problem, field.name) for field in dataclasses.fields(model.problem)}
-    return model.for_problem(check(type(model.problem), {**current, **settings}, "settings"))
+    return model.for_problem(model.problem.with_settings(settings)) if settings else model
 
 
 def problem_of(study: Mapping[str, Any]) -> Problem | None:

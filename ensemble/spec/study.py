@@ -13,6 +13,7 @@ from pydantic import BeforeValidator, Field, InstanceOf, PositiveFloat, TypeAdap
 
 from shoal.core.model import Model
 from shoal.ensemble.sampling.draws import Sampling
+from shoal.ensemble.spec.correlation import Correlations
 from shoal.ensemble.spec.documents import Document
 
 MOST_MEMBERS = 100_000_000
@@ -63,6 +64,7 @@ class Study(Document):
     inputs: _Columns = Field(default_factory=dict)
     designs: _Columns | None = None
     offsets: dict[str, Any] = Field(default_factory=dict)
+    correlation: Correlations = ()
     members: _Members | None = None
     tolerance: dict[str, PositiveFloat] = Field(default_factory=dict)
     seed: int = Field(0, ge=0)

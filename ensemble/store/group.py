@@ -17,7 +17,7 @@ from zarr.errors import ContainsArrayError
 from shoal.core.files import write_atomically
 from shoal.core.model import STATUS_FLAGS, Status, UserCode, has_answer
 from shoal.core.names import given_name, stored_name
-from shoal.core.problem import Arrays, Variable, member_bytes
+from shoal.core.problem import Arrays, Variable, dimension_attributes, member_bytes
 from shoal.ensemble.store.identity import short_hash
 from shoal.ensemble.store.paths import zarr_store
 
@@ -65,12 +65,14 @@ class Group:
         members, count = root.require_group(self.name), self.count if shrink else max(self.count, held)
         if self.summarised and held % self.shard and held < count:  # the last shard's moments are about to be replaced
             cast(zarr.Array, members["status"])[held - held % self.shard :] = Status.PENDING
-        for dim in sorted({dim for variable in self.kept.values() for dim in variable.dims}):
+        for dim, units in sorted(dimension_attributes(self.kept).items()):
             labels = self.coordinates[dim]
-            _require(members, dim, labels.shape, [dim], dtype=labels.dtype)[:] = labels
+            dtype = str if labels.dtype == object else labels.dtype
+            _require(members, dim, labels.shape, [dim], dtype=dtype, attributes=units)[:] = labels
         for name, variable in self.kept.items():
-            shape, attributes = variable.shape(self.coordinates), {"long_name": variable.description}
+            shape, attributes = variable.shape(self.coordinates), variable.attributes
             layout: dict[str, Any] = {"dtype": variable.dtype, "fill_value": 0 if variable.is_flag else np.nan}
+            layout |= {"dtype": str, "fill_value": ""} if variable.is_text else {}
             layout |= _chunking(self.shard, variable, shape)
             _require(members, name, (count, *shape), ["member", *variable.dims], attributes=attributes, **layout)
         for name, variable in self.summarised.items():
