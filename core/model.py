@@ -173,6 +173,10 @@ class Model:
         """If it can estimate its own error: itself, leaving PENDING each member that may be over the `tolerance`."""
         return None
 
+    def coarser(self) -> dict[str, "Model"]:
+        """Cheaper and less accurate forms of itself, each under the words that tell it apart, for a ladder."""
+        return {}
+
     @property
     def fallback(self) -> "Model | None":
         """The model that it runs on members which it cannot answer itself."""

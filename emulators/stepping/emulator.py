@@ -125,6 +125,11 @@ class SteppingEmulator(Emulator):
             replace(self, estimates=True) if self.tolerance and self.architecture.can_estimate(self.problem) else None
         )
 
+    def coarser(self) -> dict[str, Model]:
+        if self.refinement != 1 or not self.architecture.can_estimate(self.problem):
+            return {}
+        return {f"refinement {share:g}": replace(self, refinement=share) for share in (0.25, 0.5)}
+
     def outputs(self, times: Sequence[float]) -> Mapping[str, Variable]:
         return self.problem.outputs
 

@@ -1,134 +1,127 @@
-"""Correcting an emulator's statistics by pairs of its answers and the solver's.
-
-With f the solver and g the emulator, E[f] = E[g] − E[g − f]. The first term is estimated from n members, and the second
-from m independent pairs:
-
-    mean = ḡ − ē,   half-width = √(h² + t² σ²/m),
-
-where e = g − f, h is the half-width of ḡ, t is Student's for m values, and σ² is `error_variance`. It is unbiased
-whatever the emulator, which only sets the width. This is the two-level estimator of Giles (Multilevel Monte Carlo
-methods, Acta Numerica 24, 2015). A probability is corrected in the same way, with g > threshold in place of g.
-"""
+"""The reference's mean and spread, and all its statistics together, from the members and an audit's `Pairs`."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtri, ndtri
 
 from shoal.core.problem import Arrays
-from shoal.ensemble.estimators.intervals import share_interval, student
+from shoal.ensemble.estimators.distribution import corrected_probabilities, corrected_quantiles
+from shoal.ensemble.estimators.intervals import Margins, student, with_interval
+from shoal.ensemble.estimators.pairs import BULK, Pairs
+from shoal.ensemble.estimators.sample import Sample
+from shoal.ensemble.estimators.statistics import (
+    as_probabilities,
+    mean_margins,
+    share_bounds,
+    variance_margins,
+    variance_of,
+)
 
-# The error bound: no error is taken to be more than this many times the largest that has been seen.
-BOUND_FACTOR = 1.5
-
-
-class Crossings(NamedTuple):
-    """By how many members the solver's count above each threshold exceeds the emulator's, and the squares of the
-    margins below and above that. `either_way` counts the members on which the two differ."""
-
-    shift: np.ndarray
-    below: np.ndarray
-    above: np.ndarray
-    either_way: np.ndarray
-
-    @classmethod
-    def of(
-        cls, members: np.ndarray, audited: np.ndarray, wrong: np.ndarray, confidence: float, among: bool
-    ) -> "Crossings":
-        """Σ members × wrong / audited over strata, each with its Clopper-Pearson margins, which add in squares.
-
-        The counts are (side, stratum, ...), with side 0 below the threshold. The audited may be `among` the members.
-        """
-        known, unknown = wrong * among, members - audited * among
-        share = wrong / np.maximum(audited, 1)
-        low, high = share_interval(share, audited * members / np.maximum(unknown, 1e-6), confidence)
-        found = members * share
-        less = np.square(found - np.maximum(members * low, known)).sum(1)
-        more = np.square(np.minimum(members * high, known + unknown) - found).sum(1)
-        return cls((found[0] - found[1]).sum(0), less[0] + more[1], more[0] + less[1], found.sum((0, 1)))
+CORRECTED = ("mean", "std", "quantile", "exceedance", "below")
 
 
-def compare(answers: np.ndarray, errors: np.ndarray, thresholds: Sequence[float]) -> Arrays:
-    """The arrays of `Errors` that come from the emulator's (pair, cell) answers and errors."""
-    sound = ~np.isnan(errors[:, 0])
-    answers, errors = answers[sound].astype(float), errors[sound].astype(float)
-    truth, bias, levels = answers - errors, errors.mean(0), np.reshape(thresholds, (-1, 1, 1))
-    said, is_above = answers > levels, truth > levels
-    found = {"bias": bias, "variance": errors.var(0, ddof=1), "solver_square": np.square(truth).mean(0)}
-    found |= {"largest": np.abs(errors).max(0), "deviation": np.abs(errors - bias).max(0), "said_above": said.sum(1)}
-    return found | {"wrongly_below": (~said & is_above).sum(1), "wrongly_above": (said & ~is_above).sum(1)}
+def correct(raw: Arrays, sample: Sample, pairs: Pairs) -> Arrays:
+    """The `raw` statistics of the members, corrected, with their plain values under `_raw`.
 
-
-@dataclass(frozen=True)
-class Errors:
-    """An output's errors on so many `pairs`, for each cell, and its last three counts for each threshold too.
-
-    `deviation` is the largest from the `bias`, and `solver_square` the mean of f². `least_spread` and `worst` are the
-    spread and the largest size of errors seen elsewhere. `crossings` are those of an audit near the thresholds.
+    `_NAME_sampling` is the half-width that the members alone cause, and `_step_variance` each step's part of the
+    variance of the mean. A tolerance is planned by them.
     """
-
-    pairs: int
-    least_spread: np.ndarray
-    worst: np.ndarray
-    bias: np.ndarray
-    variance: np.ndarray
-    largest: np.ndarray
-    deviation: np.ndarray
-    solver_square: np.ndarray
-    said_above: np.ndarray
-    wrongly_below: np.ndarray
-    wrongly_above: np.ndarray
-    crossings: Crossings | None = None
-
-    @property
-    def error_variance(self) -> np.ndarray:
-        """A few large errors may carry most of the bias. So the largest counts twice, and validation sets a minimum."""
-        return np.maximum(self.variance + self.deviation**2 / self.pairs, np.square(self.least_spread))
-
-    @property
-    def bound(self) -> np.ndarray:
-        return BOUND_FACTOR * np.maximum(self.largest, self.worst)
-
-    @property
-    def rms(self) -> np.ndarray:
-        return np.sqrt(self.bias**2 + self.variance * (self.pairs - 1) / self.pairs)
-
-    @property
-    def relative(self) -> float:
-        return math.sqrt(np.square(self.rms).sum() / (self.solver_square.sum() or math.inf))
+    found = raw | {f"{name}_raw": raw[name] for name in CORRECTED if name in raw} | describe_errors(pairs)
+    if sample.count and len(pairs.top.fresh) > 1:
+        found |= _corrected_mean(sample, pairs)
+        found |= _corrected_spread(sample, pairs, found["mean"])
+        found |= corrected_quantiles(sample, pairs) if "quantile" in raw else {}
+        return found | (corrected_probabilities(sample, pairs) if sample.request.cuts else {})
+    for name in (name for name in CORRECTED if name in raw):
+        ends = (0, 1) if name in ("exceedance", "below") else (0 if name == "std" else -math.inf, math.inf)
+        found |= with_interval(name, raw[name], *(np.full(raw[name].shape, float(end)) for end in ends))
+    return found
 
 
-def correct(raw: Arrays, count: int, errors: Errors, confidence: float) -> Arrays:
-    """The `raw` statistics of `count` members, with means and exceedances moved, and intervals widened.
+def describe_errors(pairs: Pairs) -> Arrays:
+    """Those of the members' model on the random pairs, and `_reference_square`, the mean of the reference's squares."""
+    errors, count = pairs.top.first - pairs.top.upper, len(pairs.top.fresh) or math.nan
+    return {
+        "error_rms": np.sqrt(np.square(errors).sum(axis=0) / count),
+        "error_max": np.abs(errors).max(axis=0, initial=0),
+        "_reference_square": np.square(pairs.top.upper).sum(axis=0) / count,
+    }
 
-    No quantile moves by more than the largest error. Nor does the spread by more than the errors' own, of which
-    `std_bound` is the χ² upper limit.
+
+def _corrected_mean(sample: Sample, pairs: Pairs) -> Arrays:
+    """E f = E h + E[f − h]. Hidden errors of the variance v add v/m to the estimate's, for m random pairs."""
+    centre = pairs.line(sample.moments.mean)
+    terms = [(block.before - centre, block.after - centre) for block in pairs.blocks]
+    sampling = mean_margins(sample) * pairs.line.slope
+    shift, margins = _shift(sample, pairs, terms, sampling, pairs.hidden_variance)
+    steps = [
+        np.nan_to_num(block.after - block.before).var(axis=0) * block.share**2 / len(block.after)
+        for block in pairs.blocks
+        if block.stratum == BULK
+    ]
+    found = margins.around("mean", centre + shift) | {"_mean_sampling": sampling.half_width}
+    return found | {"_step_variance": np.reshape(steps[::-1], (-1, len(centre)))}
+
+
+def _corrected_spread(sample: Sample, pairs: Pairs, mean: np.ndarray) -> Arrays:
+    """var f = E(h − μ)² + E[(f − μ)² − (h − μ)²], about the corrected mean μ.
+
+    A hidden error e adds 2e(f − μ) + e² to a pair's term.
     """
-    pairs, variance, mean = errors.pairs, errors.error_variance, raw["mean"] - errors.bias
-    half = np.hypot(raw["mean_high"] - raw["mean"], student(pairs, confidence) * np.sqrt(variance / pairs))
-    corrected = raw | {"mean": mean, "mean_low": mean - half, "mean_high": mean + half, "mean_raw": raw["mean"]}
-    corrected["std_bound"] = np.sqrt(variance * (pairs - 1) / chdtri(pairs - 1, confidence))
-    corrected |= {"error_rms": errors.rms, "error_max": errors.largest}
-    if "quantile" in raw:
-        low, high = raw["quantile_low"] - errors.bound, raw["quantile_high"] + errors.bound
-        corrected |= {"quantile_low": low, "quantile_high": high, "quantile_bound": errors.bound}
-    return corrected | (_exceedance(raw, count, errors, confidence) if "exceedance" in raw else {})
+    square = pairs.line.slope**2
+    plain = square * variance_of(sample) + (pairs.line(sample.moments.mean) - mean) ** 2
+    terms = [((block.before - mean) ** 2 - plain, (block.after - mean) ** 2 - plain) for block in pairs.blocks]
+    sampling, hidden = variance_margins(sample) * square, pairs.hidden_variance * (4 * plain + pairs.known[1] ** 2)
+    shift, margins = _shift(sample, pairs, terms, sampling, hidden)
+    found = {name: np.sqrt(np.maximum(end, 0)) for name, end in margins.around("std", plain + shift).items()}
+    low, high = (np.sqrt(np.maximum(plain + shift + gap, 0)) for gap in (-sampling.below, sampling.above))
+    return found | {"_std_sampling": (high - low) / 2}
 
 
-def _exceedance(raw: Arrays, count: int, errors: Errors, confidence: float) -> Arrays:
-    share, crossings, said = raw["exceedance"], errors.crossings, errors.said_above
-    if crossings is None:  # the random pairs are then the one stratum on each side
-        wrong = [errors.wrongly_below, errors.wrongly_above]
-        sides = ([count * (1 - share), count * share], [errors.pairs - said, said], wrong)
-        members, audited, mistaken = (np.array(side)[:, np.newaxis] for side in sides)
-        crossings = Crossings.of(members, audited, mistaken, confidence, among=False)
-    best = np.clip(share + crossings.shift / count, 0, 1)
-    low, high = share_interval(best, raw["trials"], confidence)
-    # A replicated design evens out the emulator's count, but not the members on which the two differ.
-    noise = ndtri((1 + confidence) / 2) ** 2 * crossings.either_way * (raw["trials"] != count)
-    low = np.maximum(best - np.sqrt((best - low) ** 2 + (crossings.below + noise) / count**2), 0)
-    high = np.minimum(best + np.sqrt((high - best) ** 2 + (crossings.above + noise) / count**2), 1)
-    return {"exceedance": best, "exceedance_low": low, "exceedance_high": high, "exceedance_raw": share}
+def _shift(
+    sample: Sample, pairs: Pairs, terms: list[tuple[np.ndarray, np.ndarray]], sampling: Margins, hidden: np.ndarray
+) -> tuple[np.ndarray, Margins]:
+    """E[ψ(f) − ψ(h)] among the members that the reference would answer, and the margins of the whole estimate.
+
+    `terms` has each block's ψ(h) and ψ(f), for a ψ whose mean over the members is 0. A targeted stratum stands for
+    members and not for their distribution. So where ψ(f) varies more there than ψ(h), their sampling error is larger.
+    """
+    confidence, count = sample.request.confidence, len(pairs.top.fresh)
+    terms = [(before, np.nan_to_num(after) if pairs.unknown else after) for before, after in terms]
+    total, (squares, gaps, cubes) = pairs.total([after - before for before, after in terms]), np.zeros((3, len(hidden)))
+    for block, (before, after) in zip(pairs.blocks, terms, strict=True):
+        if block.stratum != BULK:
+            squares += block.share * (after * after - before * before).mean(axis=0)
+            gaps += block.share * np.square(after - before).mean(axis=0)
+            cubes += block.share * (after * after * after - before * before * before).mean(axis=0)
+    t = student(count, confidence)
+    excess = Margins.of(np.maximum(squares, gaps) / sample.count, cubes / sample.count**2, t)
+    margins = sampling + excess + total.margins(confidence, total.variance + hidden / count)
+    answered = max(1 - pairs.unknown, 1 / count)
+    return total.value / answered, margins * (1 / answered)
+
+
+def allow_for(raw: Arrays, sample: Sample, error: np.ndarray) -> Arrays:
+    """The `raw` statistics, with intervals that hold even if the model is off by `error` at every member.
+
+    That is for a model with no reference to audit it: a study's members may all lie where its errors have one sign.
+    `_NAME_fixed` is the part of a half-width that more members would not remove.
+    """
+    found, request = dict(raw), sample.request
+    for name in (name for name in ("mean", "std", "quantile") if name in raw):
+        found |= {f"{name}_low": raw[f"{name}_low"] - error, f"{name}_high": raw[f"{name}_high"] + error}
+        found[f"_{name}_fixed"] = np.broadcast_to(error, raw[name].shape)
+    found["std_low"] = np.maximum(found["std_low"], 0)
+    if request.cuts:
+        cuts, best = np.array(request.cuts)[:, np.newaxis], sample.moments.above / (sample.count or math.nan)
+        least, most = np.zeros(best.shape), np.ones(best.shape)
+        if len(sample.values) and sample.count:
+            least, most = ((sample.ordered.T[:, np.newaxis] > cuts + gap).mean(axis=0) for gap in (error, -error))
+        low, high = share_bounds(sample, least, request.members)[0], share_bounds(sample, most, request.members)[1]
+        found |= as_probabilities(request, best, low, high)
+        fixed = (most - least) / 2
+        found |= {
+            "_exceedance_fixed": fixed[: len(request.thresholds)],
+            "_below_fixed": fixed[len(request.thresholds) :],
+        }
+    return found

@@ -1,93 +1,268 @@
-"""`correct_with`: pairs of the model's answers and the solver's, at random and near thresholds."""
+"""`correct_with`: random pairs, and then members near thresholds and in the tails, for as long as those surprise."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
-from typing import Any, Literal, NamedTuple
+from functools import cache
+from typing import Literal, NamedTuple
 
 import numpy as np
+import xarray as xr
 
-from shoal.core.model import has_answer
-from shoal.core.names import stored_name
+from shoal.core.model import Model
 from shoal.core.problem import Arrays
-from shoal.core.progress import Progress
-from shoal.ensemble.estimators.correction import Errors, compare
-from shoal.ensemble.estimators.threshold_audit import ThresholdAudit, Watched, most_pairs
+from shoal.core.progress import note, silent
+from shoal.ensemble.estimators.pairs import BOUND_FACTOR, Line, fit_line
+from shoal.ensemble.estimators.strata import CERTAIN, Shells, choose, extremes, stratify
+from shoal.ensemble.methods.findings import Evidence, Findings, known_errors, reference_values
 from shoal.ensemble.methods.setup import Audit, Setup
+from shoal.ensemble.running.budget import Budget
 from shoal.ensemble.running.plan import Plan
 from shoal.ensemble.running.reductions import over_members, reduce
-from shoal.ensemble.running.session import Session
+from shoal.ensemble.running.session import ANY_SHARE, Session
 from shoal.ensemble.running.wrappers import Paired
 from shoal.ensemble.sampling.draws import Stream, generator
-from shoal.ensemble.sampling.points import Subset
+from shoal.ensemble.sampling.points import Appended, Subset
+from shoal.ensemble.spec.study import MOST_MODELS
 from shoal.ensemble.store.store import MEMBERS
 
-
-class Findings(NamedTuple):
-    """Each output's errors, and the attributes of the statistics that tell of them."""
-
-    errors: dict[str, Errors]
-    facts: dict[str, Any]
-
-
-def audit_plan(setup: Setup, audit: Audit) -> Plan:
-    keep: Literal["fields", "outputs"] = "fields" if setup.study.keep == "fields" else "outputs"
-    return Plan(Paired(setup.model, audit.solver), setup.draws.afresh(Stream.AUDIT, audit.members), setup.times, keep)
+AUDIT, TARGETED = "audit", "boundary"
+_MOST_ROUNDS = 4
+# Random pairs seldom come near a quantile that is further out than this.
+_FAR_LEVEL = 0.04
+# A surprise is beyond the bound of the random pairs, so many spreads of the validation's errors, and this share of the
+# output's own spread.
+_SURPRISE_SPREADS, _SURPRISE_SHARE = 6.0, 0.05
 
 
-def most_threshold_pairs(plan: Plan, audit: Audit) -> int:
-    cells = (len(plan.thresholds(n)) * math.prod(plan.outputs[n].shape(plan.coordinates)) for n in _watched(plan))
-    return min(most_pairs(audit.members, sum(cells)), plan.points.count)
+class Column(NamedTuple):
+    """One cell of a quantity, or an input."""
+
+    name: str
+    cell: int
 
 
-def errors_of(plan: Plan, audit: Audit, name: str, pairs: int, compared: Arrays) -> Errors:
-    """What `compare` has found for an output, with the spread and largest size of its errors at validation."""
-    variable, residuals = plan.outputs[name], audit.residuals
-    along_time = [-1 if dim == "time" else 1 for dim in variable.dims]
+def audit_plans(setup: Setup, audit: Audit) -> dict[str, Plan]:
+    """The random pairs of each step up the ladder: `rung_1` and so on, and last `audit`, which ends at the reference.
 
-    def by_cell(figures: tuple[float, ...]) -> np.ndarray:
-        timed = variable.is_timed and len(figures) > 1
-        values = np.interp(plan.times, residuals.times, figures).reshape(along_time) if timed else max(figures)
-        return np.broadcast_to(values, variable.shape(plan.coordinates)).ravel()
-
-    spread, worst = (by_cell(known.get(name, (0.0,))) for known in (residuals.spread, residuals.worst))
-    return Errors(pairs, spread, worst, **compared, crossings=None)
-
-
-def run_audits(session: Session, setup: Setup, audit: Audit) -> Findings:
-    plan, pairs = setup.plan, session.evaluate("audit", audit_plan(setup, audit))
-    tasks = {
-        name: over_members(partial(compare, thresholds=plan.thresholds(name)), (pairs[name], pairs[f"{name}_error"]))
-        for name in plan.measured
-    }
-    count = int(has_answer(pairs["status"]).sum())
-    errors = {n: errors_of(plan, audit, n, count, found) for n, found in reduce(tasks, session.workers).items()}
-    near = _near_thresholds(session, setup, audit, errors) if _watched(plan) else 0
-    relative = {stored_name(name): found.relative for name, found in errors.items()}
-    session.report(Progress("audited", 1, 1, {"error": max(relative.values())}, model=setup.model.name))
-    cover = f"sampling error and {setup.model.name}'s error, relative to {audit.solver.name}"
-    facts = {"intervals_cover": cover, "audit_pairs": count, "boundary_pairs": near, "relative_errors": relative}
-    return Findings(errors, facts)
+    Each also runs the members' model, whose answers put it in a stratum.
+    """
+    plans, below, kept = {}, tuple[Model, ...](), setup.study.keep == "fields"
+    fields = kept or any(setup.plan.outputs[goal.output].is_field for goal in setup.study.goals)
+    keep: Literal["fields", "outputs"] = "fields" if kept else "outputs"
+    for place, rung in enumerate(audit.rungs, 1):
+        draws = replace(setup.draws.afresh(Stream.LADDER, rung.pairs), seed=setup.draws.seed * MOST_MODELS + place)
+        paired = Paired(setup.model, rung.model, fields, below)
+        plans[f"rung_{place}"], below = (
+            Plan(paired, draws, setup.times, keep if fields else "quantities"),
+            (rung.model,),
+        )
+    draws = setup.draws.afresh(Stream.AUDIT, audit.members)
+    return plans | {AUDIT: Plan(Paired(setup.model, audit.solver, True, below), draws, setup.times, keep)}
 
 
-def _watched(plan: Plan) -> list[str]:
-    return sorted(name for name, variable in plan.measured.items() if plan.thresholds(name) and not variable.is_field)
+def aimed_levels(setup: Setup) -> tuple[float, ...]:
+    """The quantiles that are audited as thresholds are: those far out, and all if one has a tolerance."""
+    every = any(goal.statistic == "quantile" for goal in setup.study.goals)
+    return tuple(p for p in sorted(set(setup.study.quantiles)) if every or min(p, 1 - p) < _FAR_LEVEL)
 
 
-def _near_thresholds(session: Session, setup: Setup, audit: Audit, errors: dict[str, Errors]) -> int:
-    """Solve members that an error could carry across a threshold, and add that to `errors`. Gives their number."""
-    plan, stored = setup.plan, session.find(MEMBERS, setup.plan).group.open()
-    watched = {
-        name: Watched(stored[name].values.reshape(plan.points.count, -1), plan.thresholds(name), errors[name].bound)
-        for name in _watched(plan)
-    }
-    near = ThresholdAudit.choose([*watched.values()], audit.members, generator(setup.study.seed, Stream.BOUNDARY, 0))
-    if count := len(near.chosen):
-        paired = Paired(setup.model, audit.solver, fields=False)
-        pairs = session.evaluate("boundary", Plan(paired, Subset(plan.points, near.chosen), plan.times, "quantities"))
-    for name, quantity in watched.items():
-        found = pairs[f"{name}_error"].values.reshape(count, -1) if count else np.empty((0, len(quantity.bound)))
-        wider = replace(errors[name], worst=np.fmax.reduce(np.abs([errors[name].worst, *found])))
-        crossings = near.crossings(quantity._replace(bound=wider.bound), found, setup.study.confidence)
-        errors[name] = replace(wider, crossings=crossings)
-    return count
+def expected_pairs(setup: Setup, audit: Audit) -> int:
+    """The most targeted pairs, unless they surprise."""
+    return min(max(_threshold_pairs(setup, audit), _extreme_pairs(setup, audit)), setup.draws.count)
+
+
+def run_audit(session: Session, setup: Setup, audit: Audit, budget: Budget) -> Findings:
+    plans = audit_plans(setup, audit)
+    random = {name: session.evaluate(name, plan) for name, plan in plans.items()}
+    search = _Search(session, setup, audit, random[AUDIT])
+    for _ in range(_MOST_ROUNDS):
+        shells, strata, chosen = search.choose()
+        search.solve(chosen, budget)
+        if not search.widen():
+            break
+    evidence = [
+        Evidence(runs, plans[name].points, step, _stratify(shells, runs), True)
+        for step, (name, runs) in enumerate(random.items())
+    ]
+    for members, runs in search.rounds:
+        if len(rows := np.flatnonzero(np.isin(members, chosen))):
+            used = members[rows]
+            evidence.append(
+                Evidence(runs.isel(member=rows), Subset(setup.draws, used), len(audit.rungs), strata[used], False)
+            )
+    return Findings(
+        setup.plan,
+        audit.solver,
+        [setup.residuals, *(r.residuals for r in audit.rungs)],
+        evidence,
+        strata,
+        aimed_levels(setup),
+    )
+
+
+def _quantities(setup: Setup) -> dict[str, int]:
+    """With the number of each one's cells."""
+    plan = setup.plan
+    return {n: math.prod(v.shape(plan.coordinates)) for n, v in sorted(plan.measured.items()) if not v.is_field}
+
+
+def _threshold_pairs(setup: Setup, audit: Audit) -> int:
+    """As many as there are random pairs, and up to four times that for several thresholds, times or designs."""
+    levels = len(aimed_levels(setup))
+    cuts = sum((len(setup.plan.thresholds(name)) + levels) * cells for name, cells in _quantities(setup).items())
+    return round(audit.members * min(math.sqrt(cuts), 4))
+
+
+def _extreme_pairs(setup: Setup, audit: Audit) -> int:
+    return max(2 * len(_quantities(setup)), 4, min(audit.members // 8, 32))
+
+
+def _table(runs: xr.Dataset, name: str) -> np.ndarray:
+    return runs[name].values.reshape(runs.sizes["member"], -1)
+
+
+def _stratify(shells: list[Shells], runs: xr.Dataset) -> np.ndarray:
+    table = cache(lambda name: _table(runs, name))
+    return stratify(shells, lambda column: table(column.name)[:, column.cell], runs.sizes["member"])
+
+
+class _Usual(NamedTuple):
+    """What the random pairs show of a quantity, cell by cell: the `line` to the reference, and errors from it.
+
+    Those are the `typical` one, the `reach` that none is taken to pass, and the least that would be a `surprise`.
+    """
+
+    line: Line
+    typical: np.ndarray
+    reach: np.ndarray
+    surprise: np.ndarray
+
+    @classmethod
+    def of(cls, answers: np.ndarray, errors: np.ndarray, known: np.ndarray) -> "_Usual":
+        sound = ~np.isnan(errors[:, 0])
+        answers, truth = answers[sound].astype(float), reference_values(answers[sound], errors[sound])
+        if not sound.any():
+            answers = truth = np.zeros((1, errors.shape[1]))
+        line = fit_line(answers, truth)[0]
+        gaps, (spread, worst) = np.abs(truth - line(answers)), known.reshape(2, -1)
+        bound, round_off = BOUND_FACTOR * gaps.max(axis=0), 1e-6 * np.abs(truth).max(axis=0)
+        surprise = np.max([bound, _SURPRISE_SPREADS * spread, _SURPRISE_SHARE * truth.std(axis=0), round_off], axis=0)
+        return cls(line, np.sqrt(np.square(gaps).mean(axis=0)), np.maximum(bound, BOUND_FACTOR * worst), surprise)
+
+
+class _Search:
+    """The state between rounds. All of it follows from the store, so a study that resumes makes the same choices."""
+
+    def __init__(self, session: Session, setup: Setup, audit: Audit, random: xr.Dataset) -> None:
+        self.session, self.setup, self.audit, self.random = session, setup, audit, random
+        self.members = session.find(MEMBERS, setup.plan).group.open()
+        self.usual = {
+            name: _Usual.of(
+                _table(random, name),
+                _table(random, f"{name}_error"),
+                known_errors(setup.plan, setup.residuals, name).values,
+            )
+            for name in _quantities(setup)
+        }
+        self.table = cache(lambda name: _table(self.members, name))
+        self.extremes, self.centres = self._find_extremes(), list(self._find_centres())
+        self.tails: dict[tuple[Column, int], Shells] = {}
+        self.rounds: list[tuple[np.ndarray, xr.Dataset]] = []
+        # For each solved member and quantity, how far the reference's answer is from the line.
+        self.gaps: dict[int, Arrays] = {}
+
+    def choose(self) -> tuple[list[Shells], np.ndarray, np.ndarray]:
+        """The shells, every member's stratum, and the members to solve."""
+        shells, nearest = list(self.tails.values()), []
+        for column, centre in self.centres:
+            values, usual = self._column(column), self.usual[column.name]
+            typical, reach = (
+                size[column.cell] / usual.line.slope[column.cell] for size in (usual.typical, usual.reach)
+            )
+            nearest.append(int(np.nanargmin(np.abs(values - centre))))
+            if reach > 0:
+                shells.append(Shells.about(column, values, centre, typical, reach))
+        count, pairs = self.setup.draws.count, _threshold_pairs(self.setup, self.audit)
+        strata = stratify(shells, self._column, count)
+        certain = {*self.extremes.values(), *list(dict.fromkeys(nearest))[: pairs // 2]}
+        strata[list(certain)] = CERTAIN
+        budgets = (max(pairs - len(certain), 0), round(self.audit.members / 2 * min(math.sqrt(len(self.tails)), 2)))
+        order = generator(self.setup.study.seed, Stream.BOUNDARY, 0).random(count, np.float32)
+        return shells, strata, choose(strata, _stratify(shells, self.random), budgets, order, self.gaps)
+
+    def solve(self, chosen: np.ndarray, budget: Budget) -> None:
+        if not len(members := chosen[~np.isin(chosen, list(self.gaps))]):
+            return
+        plan = self.setup.plan
+        if self.rounds:
+            self.session.report(note(f"Some errors were a surprise, so {len(members):,} more members are solved"))
+            budget.add("near thresholds and in the tails", self.audit.solver, len(members) * plan.runs_each)
+            budget.announce(silent)
+        points = Appended(self._inputs(members), plan.points.axes)
+        paired = Plan(Paired(self.setup.model, self.audit.solver), points, plan.times, "fields")
+        # Extreme members are the likeliest to fail, so these tell nothing of the share that do.
+        self.rounds.append((members, runs := self.session.evaluate(TARGETED, paired, ANY_SHARE)))
+        gaps = {}
+        for name, usual in self.usual.items():
+            answers = _table(runs, name)
+            gap = np.abs(answers - _table(runs, f"{name}_error") - usual.line(answers))
+            gaps[name] = np.where(np.isnan(answers), 0, gap)
+        self.gaps |= {int(member): {n: some[row] for n, some in gaps.items()} for row, member in enumerate(members)}
+
+    def widen(self) -> bool:
+        """Add a tail for each extreme member that was a surprise, and stretch each reach that an error has passed."""
+        wider = False
+        for (column, side), member in self.extremes.items():
+            if (column, side) not in self.tails and self._surprises(column, self.gaps[member]):
+                self.tails[column, side], wider = Shells.down_tail(column, self._column(column), side), True
+        for column, centre in self.centres:
+            usual, values = self.usual[column.name], self._column(column)
+            near = usual.reach[column.cell] / usual.line.slope[column.cell]
+            near = max(near, np.nanmin(np.abs(values - centre)))
+            gaps = [g[column.name][column.cell] for m, g in self.gaps.items() if abs(values[m] - centre) <= near]
+            if (largest := np.fmax.reduce(gaps, initial=0)) > usual.reach[column.cell]:
+                usual.reach[column.cell], wider = BOUND_FACTOR * largest, True
+        return wider
+
+    def _surprises(self, column: Column, gaps: Arrays) -> bool:
+        """A failure of the reference is one too. An input's extreme member may surprise in any quantity."""
+        if column.name in self.usual:
+            return not gaps[column.name][column.cell] <= self.usual[column.name].surprise[column.cell]
+        return not all((gaps[name] <= usual.surprise).all() for name, usual in self.usual.items())
+
+    def _column(self, column: Column) -> np.ndarray:
+        return np.asarray(self.table(column.name)[:, column.cell])
+
+    def _find_extremes(self) -> dict[tuple[Column, int], int]:
+        """The member at either end of a column: of each quantity's furthest, and then of the furthest of all."""
+        inputs = [name for name, variable in self.setup.plan.inputs.items() if not (variable.dims or variable.is_flag)]
+        tasks = {name: over_members(extremes, [self.members[name]]) for name in (*self.usual, *inputs) if self.usual}
+        ends = []
+        for name, found in reduce(tasks, self.session.workers).items():
+            for side, members, scores in zip((-1, 1), found["member"], found["score"], strict=True):
+                for cell in np.flatnonzero(scores).tolist():
+                    later = name not in self.usual or cell != scores.argmax()
+                    ends.append((later, -scores[cell], Column(name, cell), side, int(members[cell])))
+        most, members, chosen = _extreme_pairs(self.setup, self.audit), set(), {}
+        for *_, column, side, member in sorted(ends):
+            if len(members | {member}) <= most:
+                members.add(member)
+                chosen[column, side] = member
+        return chosen
+
+    def _find_centres(self) -> Iterator[tuple[Column, float]]:
+        """The values of the members' model at which the reference is expected to meet a threshold or a quantile."""
+        levels = aimed_levels(self.setup)
+        for name, usual in self.usual.items():
+            thresholds, (offsets, slopes) = self.setup.plan.thresholds(name), usual.line
+            for cell in np.flatnonzero(slopes).tolist() if thresholds or levels else ():
+                if not np.isnan(values := self._column(column := Column(name, cell))).all():
+                    centres = [(threshold - offsets[cell]) / slopes[cell] for threshold in thresholds]
+                    yield from ((column, centre) for centre in (*centres, *np.nanquantile(values, levels)))
+
+    def _inputs(self, members: np.ndarray) -> Arrays:
+        plan = self.setup.plan
+        if plan.inputs.keys() <= plan.kept.keys():
+            return {n: self.members[n].isel(member=members).values.astype(v.dtype) for n, v in plan.inputs.items()}
+        return next(Subset(plan.points, members).inputs(range(len(members)), len(members)))

@@ -1,126 +1,190 @@
-"""`tolerance`: a pilot decides how many runs of the emulator and of the solver to make.
+"""`tolerance`: runs are added until the intervals are narrow enough, or cannot be made so.
 
-With σ² the variance of an output and τ² that of the emulator's error, a mean from n members and m pairs has the
-variance σ²/n + τ²/m. For costs c and C of a member and a pair, the cheapest n and m that make it v are
-
-    m = (τ² + τσ √(c/C)) / v,   n = σ² / (v − τ²/m),
-
-as in Giles (Multilevel Monte Carlo methods, Acta Numerica 24, 2015). The worst cell of any output decides.
+After each round, the widest interval of each key is split into what the members cause and what each step of the audit
+does. Each part is taken to shrink as 1/√n, and gets the cheapest number of runs that meets the tolerance. A Sobol
+design does better than that, so it grows by smaller steps.
 """
 
 import math
-from dataclasses import replace
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
-import xarray as xr
-from scipy.special import chdtri
 
 from shoal.core.errors import ShoalError
-from shoal.core.model import has_answer
-from shoal.core.progress import note
-from shoal.ensemble.estimators.correction import compare
-from shoal.ensemble.estimators.intervals import student
-from shoal.ensemble.methods.audit import errors_of
-from shoal.ensemble.methods.setup import PILOT_PAIRS, Setup
-from shoal.ensemble.running.budget import Budget
-from shoal.ensemble.running.plan import Plan
-from shoal.ensemble.running.session import Session
-from shoal.ensemble.running.wrappers import Paired
-from shoal.ensemble.sampling.draws import Stream
-from shoal.ensemble.spec.population import check_hypercube
-from shoal.ensemble.spec.study import MOST_MEMBERS
-from shoal.ensemble.store.group import stored_status
-from shoal.ensemble.store.store import MEMBERS
+from shoal.core.problem import Arrays
+from shoal.ensemble.estimators.allocation import allocate
+from shoal.ensemble.methods.setup import Setup
+from shoal.ensemble.methods.statistics import Estimates
+from shoal.ensemble.spec.study import MOST_MEMBERS, Goal
 
-_FEWEST = 64
-_LARGEST_PILOT, _PILOT_BYTES, _PILOT_SECONDS = 4096, 5e7, 2.0
-# The pilot's variances are raised to this one-sided confidence, so that the tolerance is seldom missed.
-_ASSURANCE = 0.95
-# Errors have long tails, so the variance that the audit will find is less sure than that.
-_AUDIT_MARGIN = 2.0
+# The share of the tolerance's square that a round aims at, so that it is seldom missed by a little.
+AIM = 0.85
+# The first round has this many members at least, and more if they take under so many seconds. It has this many beyond
+# each quantile.
+_FEWEST, _FIRST_SECONDS, _MOST_FIRST, _BEYOND_QUANTILE = 64, 0.02, 2**16, 8
+# A mean's interval is trusted once its skewness is under this, which is Cochran's rule of n > 25 γ².
+_MOST_SKEWNESS = 0.2
+# A sample that certifies nothing yet is grown by this factor, up to so many members or nominal seconds.
+_SEARCH_GROWTH, _SEARCH_MEMBERS, _SEARCH_SECONDS = 4, 2**22, 60.0
+_MOST_GROWTH = {"random": 16.0, "sobol": 4.0, "lhs": 1.0}
+# An interval does not narrow if so many times the runs leave over this share of its width.
+_STALL_GROWTH, _STALL_SHARE = 16.0, 0.8
 
 
-def meet_tolerance(session: Session, setup: Setup) -> Setup:
-    """The study with its numbers of members and pairs. The pilot's own members enter no statistic."""
-    if held := session.store.attributes().get("sizing"):
-        session.find(MEMBERS, _sized(setup, held).plan)  # another study's store is refused before the pilot is run
-    elif "study" in session.store.attributes():
-        session.find(MEMBERS, setup.plan)
-        held = {"solver_alone": False, "members": len(stored_status(session.store.path, MEMBERS))}
-    plans, budget = _pilots(setup), Budget(setup.study.solver_budget, setup.times)
-    budget.add_rerouted(plans["pilot"], session.find("pilot", plans["pilot"]).unanswered())
-    if setup.audit:
-        pairs = session.find("pilot_audit", plans["pilot_audit"]).unanswered()
-        budget.add("for the pilot", setup.audit.solver, pairs * setup.plan.runs_each)
-    budget.announce(session.report)
-    session.expect(plans)
-    runs = [session.evaluate(name, plan, max(session.max_failed, 0.5)) for name, plan in plans.items()]
-    setup = _sized(setup, sizing := _decide(setup, plans, runs, held))
-    text = f"The tolerance needs {sizing['members']:,} members of {setup.model.name}"
-    if sizing["solver_alone"]:
-        text += ", which alone is cheaper here than the emulator with its audit"
-    session.report(note(f"{text} and {sizing['pairs']:,} audited pairs" if sizing["pairs"] else text))
-    return setup
+def first_members(setup: Setup) -> int:
+    count = max(_FEWEST, min(_FIRST_SECONDS / (setup.plan.cost + setup.handling_cost), _MOST_FIRST))
+    if any(goal.statistic == "quantile" for goal in setup.study.goals):
+        count = max(count, *(_BEYOND_QUANTILE / min(level, 1 - level) for level in setup.study.quantiles))
+    return round_members(setup, count)
 
 
-def _pilots(setup: Setup) -> dict[str, Plan]:
-    plan = setup.plan
-    count = max(PILOT_PAIRS, int(min(_LARGEST_PILOT, _PILOT_BYTES / plan.bytes, _PILOT_SECONDS / plan.cost)))
-    fields = any(plan.outputs[key.removesuffix("_mean")].is_field for key in setup.study.tolerance)
-    keep: Literal["outputs", "quantities"] = "outputs" if fields else "quantities"
-    plans = {"pilot": Plan(setup.model, setup.draws.afresh(Stream.PILOT, count), setup.times, keep)}
-    if setup.audit:
-        paired = Paired(setup.model, setup.audit.solver, fields)
-        plans["pilot_audit"] = Plan(paired, setup.draws.afresh(Stream.PILOT, PILOT_PAIRS), setup.times, keep)
-    return plans
+def round_members(setup: Setup, count: float) -> int:
+    """Up to whole replicates, which in a Sobol design have 2ᵏ or 3 × 2ᵏ points."""
+    each = max(math.ceil(min(count, MOST_MEMBERS) / setup.study.replicates), 4)
+    if setup.draws.sampling == "sobol":
+        step = 2 ** (each.bit_length() - 2)
+        each = step * math.ceil(each / step)
+    return min(each, MOST_MEMBERS // setup.study.replicates) * setup.study.replicates
 
 
-def _decide(
-    setup: Setup, plans: dict[str, Plan], runs: list[xr.Dataset], held: dict[str, Any] | None
-) -> dict[str, Any]:
-    """A store that already `held` a decision keeps its choice of model and its members."""
-    study, audit, cost = setup.study, setup.audit, setup.plan.cost
-    wide = student(study.replicates if study.design != "random" else _FEWEST, study.confidence)
-    allowed = {key.removesuffix("_mean"): (half / wide) ** 2 for key, half in study.tolerance.items()}
-    spread = max(_variance(_answered(runs[0], name)) / limit for name, limit in allowed.items())
-    sizing: dict[str, Any] = {"solver_alone": False, "members": spread, "pairs": 0}
-    if audit:
-        doubt, direct, pair_cost = 0.0, 0.0, plans["pilot_audit"].cost
-        for name, limit in allowed.items():
-            answers, errors = _answered(runs[1], name), _answered(runs[1], f"{name}_error")
-            variance = errors_of(setup.plan, audit, name, len(errors), compare(answers, errors, ())).error_variance
-            doubt = max(doubt, _AUDIT_MARGIN * _assured(len(errors)) * variance.max() / limit)
-            direct = max(direct, _variance(answers - errors) / limit)
-        pairs = max(audit.members, doubt + math.sqrt(doubt * spread * cost / pair_cost))
-        members = spread / max(1 - doubt / pairs, 1e-9)
-        sizing |= {"members": members, "pairs": math.ceil(pairs)}
-        cheaper = max(direct, _FEWEST) * (pair_cost - cost) < members * cost + pairs * pair_cost
-        if held["solver_alone"] if held else cheaper:
-            sizing |= {"solver_alone": True, "members": direct, "pairs": 0}
-    if not sizing["members"] <= MOST_MEMBERS:
-        raise ShoalError(f"that tolerance needs {sizing['members']:.2g} members, over {MOST_MEMBERS:,}: widen it")
-    members = study.replicates * math.ceil(max(sizing["members"], _FEWEST) / study.replicates)
-    return sizing | {"members": max(members, held["members"] if held else 0)}
+def check_reachable(setup: Setup, needed: float, found: Estimates) -> None:
+    """Refuse a tolerance for which sound statistics would need too many random members."""
+    if not any(_doubt(goal, found[goal.output]) for goal in setup.study.goals) and needed > MOST_MEMBERS:
+        count = max(int(own["_count"][0]) for own in found.values())
+        if (least := needed if setup.draws.sampling != "sobol" else math.sqrt(count * needed)) > MOST_MEMBERS:
+            raise ShoalError(f"that tolerance needs {least:.2g} members or more, over {MOST_MEMBERS:,}: widen it")
 
 
-def _answered(runs: xr.Dataset, name: str) -> np.ndarray:
-    return runs[name].values.reshape(runs.sizes["member"], -1)[has_answer(runs["status"])]
+class Standing(NamedTuple):
+    """A goal at its worst cell: the half-width and the one allowed, and why it cannot be relied on, if it cannot."""
+
+    goal: Goal
+    half: float
+    allowed: float
+    sampling: float
+    fixed: float
+    steps: np.ndarray
+    doubt: str
+
+    @classmethod
+    def of(cls, goal: Goal, own: Arrays) -> "Standing":
+        name = goal.statistic
+        half, allowed = (
+            np.nan_to_num((own[f"{name}_high"] - own[f"{name}_low"]) / 2, nan=np.inf, posinf=np.inf),
+            goal.allowed(own[name]),
+        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            worst = np.unravel_index(np.argmax(np.where(half > 0, half / allowed, 0)), half.shape)
+        fixed = own[f"_{name}_fixed"][worst] if f"_{name}_fixed" in own else 0.0
+        sampling = own[f"_{name}_sampling"][worst] if f"_{name}_sampling" in own else half[worst] - fixed
+        steps = (
+            own["_step_variance"][:, worst[-1]] if "_step_variance" in own and name in ("mean", "std") else np.ones(1)
+        )
+        return cls(goal, half[worst], allowed[worst], sampling, fixed, steps, _doubt(goal, own))
+
+    @property
+    def is_met(self) -> bool:
+        return not self.doubt and self.half <= self.allowed
+
+    def verdict(self, obstacle: str) -> str:
+        key, asked = self.goal.key, f"{100 * self.goal.half_width:g}%" if self.goal.relative else f"{self.allowed:g}"
+        if self.doubt:
+            return f"The tolerance of {asked} on {key} CANNOT be certified: {self.doubt}."
+        reached = f"{self.half:.2g}"
+        if self.goal.relative and self.allowed:
+            reached = f"{100 * self.goal.half_width * self.half / self.allowed:.2g}%"
+        if self.is_met:
+            return f"{key} is known to ± {reached}, within the {asked} asked for."
+        return f"{key} is known to ± {reached}, WIDER than the {asked} asked for: {obstacle}."
 
 
-def _variance(values: np.ndarray) -> float:
-    return float(_assured(len(values)) * values.var(0, float, ddof=1).max())
+def _doubt(goal: Goal, own: Arrays) -> str:
+    """Why these members cannot tell how narrow the interval is."""
+    name, count = goal.statistic, int(own["_count"][0])
+    if not count:
+        return "no member has a value"
+    half, allowed = (own[f"{name}_high"] - own[f"{name}_low"]) / 2, goal.allowed(own[name])
+    if name in ("mean", "std"):
+        if not own["std"].any():
+            return f"all {count:,} members gave the same value, so a rarer one of any size may be unseen"
+        # A cell whose interval is far within the tolerance has room for a longer tail.
+        if ((np.abs(own["_mean_skewness"]) > _MOST_SKEWNESS) & (half > allowed / 16)).any():
+            return f"a few of the {count:,} members carry most of the variance, so larger values may be unseen"
+    elif np.isinf(half).any():
+        return f"too few of the {count:,} members that answered lie beyond a quantile to bound it"
+    if ((allowed == 0) & (half > 0)).any():
+        return f"it is 0 among {count:,} members, and no share of that can be met"
+    return ""
 
 
-def _assured(count: int) -> float:
-    return float((count - 1) / chdtri(count - 1, _ASSURANCE))
+@dataclass
+class Growth:
+    """The rounds of one study. `obstacle` says why they ended short of the tolerance."""
 
+    obstacle: str = ""
+    # For each key, its half-width and the runs that it had, when it last narrowed.
+    marks: dict[tuple[str, bool], tuple[float, float]] = field(default_factory=dict)
 
-def _sized(setup: Setup, sizing: dict[str, Any]) -> Setup:
-    draws, model, audit = replace(setup.draws, count=sizing["members"]), setup.model, setup.audit
-    check_hypercube(draws)
-    if audit and sizing["solver_alone"]:
-        model, audit = audit.solver, None
-    elif audit:
-        audit = replace(audit, members=sizing["pairs"])
-    return replace(setup, model=model, draws=draws, audit=audit, sizing=sizing)
+    def next_sizing(self, setup: Setup, found: Estimates, audited: bool) -> dict[str, Any] | None:
+        """That of the next round, or None if this is the last. Before the audit, only the members' share counts."""
+        sizing, audit = setup.sizing or {}, setup.audit if audited else None
+        share = sizing.get("sampling_share", 1) if setup.audit and not audited else 1
+        steps = [*(rung.pairs for rung in audit.rungs), audit.members] if audit else []
+        counts = np.array([setup.draws.count, *steps], float)
+        costs = setup.costs_of([setup.model, *([*(rung.model for rung in audit.rungs), audit.solver] if audit else [])])
+        wanted = counts
+        for goal in setup.study.goals:
+            standing = Standing.of(goal, found[goal.output])
+            standing = standing._replace(allowed=standing.allowed * math.sqrt(share))
+            if not standing.is_met:
+                wanted = np.maximum(wanted, self._wanted(setup, standing, counts, costs, found))
+        factor = wanted[0] / counts[0]
+        if setup.draws.sampling == "sobol" and factor > 2:
+            factor = max(factor ** (2 / 3), 2)
+        factor = min(factor, _MOST_GROWTH[setup.draws.sampling])
+        members = round_members(setup, counts[0] * factor) if factor > 1 else setup.draws.count
+        pairs = np.ceil(np.minimum(wanted, counts * _MOST_GROWTH["random"])[1:]).astype(int).tolist()
+        if members <= setup.draws.count and pairs == steps:
+            lhs = "a Latin hypercube cannot be extended, so use 'design: sobol'"
+            otherwise = lhs if setup.draws.sampling == "lhs" else f"a study has at most {MOST_MEMBERS:,} members"
+            self.obstacle = (self.obstacle or otherwise) if audited else ""
+            return None
+        return (
+            sizing
+            | {"members": members}
+            | ({"pairs": pairs[-1], "rung_pairs": pairs[:-1], "audited": True} if audit else {})
+        )
+
+    def _wanted(
+        self, setup: Setup, now: Standing, counts: np.ndarray, costs: np.ndarray, found: Estimates
+    ) -> np.ndarray:
+        unknown = 1 - found[now.goal.output]["_count"][0] / counts[0]
+        fixed = now.fixed + unknown / 2 * (now.goal.statistic in ("exceedance", "below"))
+        if fixed >= AIM * now.allowed > 0:
+            self.obstacle = "members that failed" if unknown else "the emulator's own error, with no 'correct_with',"
+            self.obstacle += " alone would make it so"
+            return counts
+        most = min(_SEARCH_MEMBERS, max(_SEARCH_SECONDS / costs[0], _SEARCH_GROWTH * first_members(setup)))
+        if now.doubt:
+            return np.append(min(counts[0] * _SEARCH_GROWTH, most), counts[1:])
+        key, effort = (now.goal.key, len(counts) > 1), float(counts @ costs)
+        if now.half < _STALL_SHARE * self.marks.get(key, (math.inf, 0))[0]:
+            self.marks[key] = (now.half, effort)
+        if effort >= _STALL_GROWTH * self.marks[key][1]:
+            self.obstacle = "more runs do not narrow it"
+            return counts
+        room = AIM * (now.allowed - fixed) ** 2
+        sampling = min(now.sampling, now.half - fixed) ** 2 if len(counts) > 1 else (now.half - fixed) ** 2
+        steps = np.zeros(len(counts) - 1)
+        if len(steps):
+            parts = now.steps if len(now.steps) == len(steps) and now.steps.sum() > 0 else np.eye(len(steps))[-1]
+            steps = ((now.half - fixed) ** 2 - sampling) * parts / parts.sum()
+        check_reachable(setup, counts[0] * sampling / room, found)
+        return allocate(np.array([sampling, *steps]) * counts / room, costs, counts)
+
+    def verdicts(self, setup: Setup, found: Estimates) -> dict[str, Any]:
+        """The attributes of the statistics that tell how each key fared."""
+        standings = [Standing.of(goal, found[goal.output]) for goal in setup.study.goals]
+        met = {standing.goal.key: bool(standing.is_met) for standing in standings}
+        return {"tolerance_met": met, "remarks": [standing.verdict(self.obstacle) for standing in standings]}

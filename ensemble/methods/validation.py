@@ -79,7 +79,7 @@ def load_validation(
     report: Report,
 ) -> Validation:
     """Of a study, the problem, inputs, design, seed, times and timeout are used. `settings` are the reference's own."""
-    unused: dict[str, Any] = {"tolerance": {}, "correct_with": "none", "exceedance": {}, "keep": "fields"}
+    unused: dict[str, Any] = {"tolerance": {}, "correct_with": "none", "exceedance": {}, "below": {}, "keep": "fields"}
     given = {"model": name, **unused, **dict.fromkeys(METHODS)} | ({} if members is None else {"members": members})
     study, base = read(study_type(), source or {}, given)
     if study.designs is not None:

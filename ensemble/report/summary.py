@@ -8,13 +8,15 @@ import pandas as pd
 import xarray as xr
 
 from shoal.core.errors import ShoalError, suggestion
-from shoal.core.names import given_name, stored_name
+from shoal.core.names import given_name
 from shoal.core.progress import percent
-from shoal.ensemble.estimators.correction import BOUND_FACTOR
+from shoal.ensemble.estimators.pairs import BOUND_FACTOR
 from shoal.ensemble.running.catalogue import problem_of
 
 # Quantities with more cells than this, apart from designs and times, are series: they are drawn, not listed.
 _MOST_CELLS = 8
+# An interval is shown by its longer side if that is at most this many times the other.
+_ALMOST_EVEN = 1.3
 _ENDS = ("", "_low", "_high")
 
 
@@ -52,14 +54,14 @@ def _further(tree: xr.DataTree) -> list[str]:
 
 
 def _columns(statistics: xr.Dataset, name: str, further: list[str]) -> xr.Dataset:
-    """A quantity's statistics, with each quantile as `q0.95` and each exceedance as `p>0.54`."""
-    keys = ["mean", "mean_low", "mean_high", "mean_raw", "std", *(key + end for key in further for end in _ENDS)]
+    """A quantity's statistics, with each quantile as `q0.95`, and probabilities as `p>0.54` and `p<0`."""
+    keys = ["mean", "mean_low", "mean_high", "mean_raw", *(key + end for key in ("std", *further) for end in _ENDS)]
     columns = {key: statistics.get(f"{name}_{key}") for key in keys}
-    for prefix, kind in (("q", "quantile"), ("p>", "exceedance")):
-        for end in _ENDS:
-            for values in statistics.get(f"{name}_{kind}{end}", ()):
-                label = values["quantile" if kind == "quantile" else f"{name}_threshold"]
-                columns[f"{prefix}{label.item():.10g}{end}"] = values.drop_vars(label.name)
+    for prefix, kind in (("q", "quantile"), ("p>", "exceedance"), ("p<", "below")):
+        for place in range(len(statistics.get(f"{name}_{kind}", ()))):
+            for end in _ENDS:
+                along = (values := statistics[f"{name}_{kind}{end}"]).dims[0]
+                columns[f"{prefix}{values[along][place].item():.10g}{end}"] = values[place].drop_vars([along])
     return xr.Dataset({key: values for key, values in columns.items() if values is not None})
 
 
@@ -92,7 +94,7 @@ def ranking(tree: xr.DataTree, by: str | None = None, descending: bool = False) 
 
 
 def readable(tree: xr.DataTree, most_times: int, most_designs: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Tables of text, of the statistics and of the exceedances, at a few times and for the designs of lowest mean."""
+    """Tables of text, of the statistics and of the probabilities, at a few times and for the designs of lowest mean."""
     table, statistics = answers(tree), tree["statistics"].to_dataset()
     levels = [f"q{level:.10g}" for level in sorted(set(tree.attrs["study"]["quantiles"]))] + _further(tree)
     if "time" in table:
@@ -114,29 +116,38 @@ def readable(tree: xr.DataTree, most_times: int, most_designs: int) -> tuple[pd.
     for row in table.to_dict("records"):
         place = {"design": design_name(tree, row["design"])} if "design" in row else {}
         place |= {"t": _time_text(row["time"])} if "time" in row else {}
-        half = row["mean_high"] - row["mean"]
-        digits = int(np.clip(np.log10(abs(row["mean"]) / half) + 3, 5, 12)) if row["mean"] and half > 0 else 5
-        figures = {"mean": f"{row['mean']:.{digits}g}", "±": f"{half:.2g}", "std": f"{row['std']:.2g}"}
-        shown.append(
-            {
-                "quantity": row["quantity"],
-                **({"units": units.get(row["quantity"].split("[")[0], "")} if any(units.values()) else {}),
-                **place,
-                **figures,
-                **{level: f"{row.get(level, math.nan):.5g}" for level in levels},
-            }
-        )
-        for key in (key for key in map(str, row) if key.startswith("p>") and "_" not in key and pd.notna(row[key])):
-            bounds = f"{row[f'{key}_low']:.3g} to {row[f'{key}_high']:.3g}"
-            odds.append(
-                {
-                    "event": f"{row['quantity']} > {key[2:]}",
-                    **place,
-                    "probability": f"{row[key]:.3g}",
-                    "interval": bounds,
-                }
+        unit = {"units": units.get(row["quantity"].split("[")[0], "")} if any(units.values()) else {}
+        figures = {key: with_interval(*(row.get(key + end) for end in _ENDS)) for key in ("mean", "std", *levels)}
+        shown.append({"quantity": row["quantity"], **unit, **place, **figures})
+        for key in (key for key in map(str, row) if key[:2] in ("p>", "p<") and "_" not in key and pd.notna(row[key])):
+            best, low, high = (
+                _probability_text(row[key + end], row[f"{key}_high"] - row[f"{key}_low"]) for end in _ENDS
             )
+            event = f"{row['quantity']} {key[1]} {key[2:]}"
+            odds.append({"event": event, **place, "probability": best, "interval": f"{low} to {high}"})
     return pd.DataFrame(shown), pd.DataFrame(odds)
+
+
+def with_interval(best: float | None, low: float | None, high: float | None) -> str:
+    """`2.482 ± 0.0041`, or `2.482 (2.478 to 2.51)` if the two sides differ much. Its digits are those that count."""
+    if best is None or low is None or high is None or math.isnan(best) or math.isnan(high - low):
+        return "" if best is None else f"{best:.5g}"
+    near, far = sorted((best - low, high - best))
+    digits = _digits(best, near if 0 < near < math.inf else far)
+    if far <= _ALMOST_EVEN * near < math.inf:
+        return f"{best:.{digits}g} ± {far:.2g}"
+    return f"{best:.{digits}g} ({low:.{digits}g} to {high:.{digits}g})"
+
+
+def _digits(value: float, margin: float) -> int:
+    """Enough significant ones to show two of the `margin`."""
+    if not (value and 0 < margin < math.inf):
+        return 3 if margin else 6
+    return int(np.clip(math.floor(math.log10(abs(value))) - math.floor(math.log10(margin)) + 2, 3, 12))
+
+
+def _probability_text(share: float, width: float) -> str:
+    return f"{share:.{max(_digits(share, width) - 1, 3)}g}"
 
 
 def _time_text(time: float | pd.Timestamp) -> str:
@@ -153,16 +164,19 @@ def design_name(tree: xr.DataTree, design: int) -> str:
 def sobol_table(statistics: xr.Dataset) -> pd.DataFrame:
     """A row of text for each single quantity and input, at the last time. Designs are averaged."""
     rows, last = [], statistics.isel(time=-1, drop=True, missing_dims="ignore")
+
+    def text(key: str, **place: str) -> str:
+        best, low, high = (last[key + end].sel(place).mean().item() for end in _ENDS)
+        return f"{best:.3f} ({low:.3f} to {high:.3f})"
+
     for name in output_names(statistics, fields=False):
-        for given in last["input"].values if set(last[f"{name}_mean"].dims) <= {"design"} else ():
-            row = {"quantity": given_name(name), "input": str(given)}
-            for order, label in (("first", "first-order index"), ("total", "total index")):
-                best, high = (
-                    last[f"{name}_sobol_{order}{end}"].sel(input=given).mean().item() for end in ("", "_high")
-                )
-                row[label] = f"{best:.3f} ± {high - best:.3f}"
-            rows.append(row)
-    return pd.DataFrame(rows)
+        if set(last[f"{name}_mean"].dims) <= {"design"}:
+            for given in last["input"].values:
+                first, total = (text(f"{name}_sobol_{order}", input=given) for order in ("first", "total"))
+                rows.append([given_name(name), str(given), first, total])
+            if name in statistics.attrs.get("sobol_noisy", ()):
+                rows.append([given_name(name), "(its own noise)", text(f"{name}_sobol_noise"), ""])
+    return pd.DataFrame(rows, columns=["quantity", "input", "first-order index", "total index"])
 
 
 def remarks(tree: xr.DataTree) -> list[str]:
@@ -171,34 +185,68 @@ def remarks(tree: xr.DataTree) -> list[str]:
     facts = statistics.attrs
     lines = [f"Intervals are at {100 * facts['confidence']:g}% and cover {facts['intervals_cover']}."]
     if "audit_pairs" in facts:
-        errors = [
-            f"{given_name(name)} by {(statistics[f'{name}_error_rms'] ** 2).mean().item() ** 0.5:.2g} RMS "
-            f"({percent(relative)}), "
-            f"at most {statistics[f'{name}_error_max'].max().item():.2g}"
-            for name, relative in facts["relative_errors"].items()
-        ]
-        lines.append(f"On {facts['audit_pairs']:,} audited members of this study, it erred in {'; '.join(errors)}.")
-        if set(map(stored_name, study["exceedance"])) & set(output_names(statistics, fields=False)):
-            lines.append(f"{facts['boundary_pairs']:,} more were audited near thresholds.")
-        lines.append(
-            f"Quantiles' intervals, and quantities' exceedances, assume that no error is over {BOUND_FACTOR:g} times "
-            "the largest seen in audits and validation."
-        )
+        lines += _of_audit(statistics, study["correct_with"]["model"])
+    if allowances := facts.get("allowances"):
+        sizes = ", ".join(f"{given_name(name)} by {error:.2g}" for name, error in allowances.items())
+        lines.append(f"With no 'correct_with', nothing is corrected, and it is taken to be off at most in {sizes}.")
     if sizing and sizing["solver_alone"]:
         lines.append(f"{study['model']} ran alone, as that met the tolerance for less than the emulator and its audit.")
-    for key, asked in study.get("tolerance", {}).items():
-        reached = (statistics[f"{stored_name(key)}_high"] - statistics[stored_name(key)]).max().item()
-        verdict = "within" if reached <= asked else "WIDER than"
-        lines.append(f"{key} is known to ± {reached:.2g}, {verdict} the {asked:g} asked for.")
     if facts["members_rerouted"]:
         lines.append(f"The solver answered {facts['members_rerouted']:,} members that the emulator does not cover.")
     if facts["members_failed"]:
-        lines.append(f"{facts['members_failed']:,} more members failed, and are left out. A rerun tries them again.")
-        lines += [f"  {count:,} × {reason}" for reason, count in facts.get("failure_reasons", {}).items()]
+        lines += _of_failures(statistics)
     if problem := problem_of(study):
         lines += problem.remarks(tree["members"])
     if "sobol_of" in facts:
-        lines.append(
-            f"Sobol indices are those of {facts['sobol_of']}, uncorrected, from {facts['sobol_rows']:,} further rows."
-        )
+        lines += _of_indices(statistics)
     return lines + list(facts.get("remarks", ()))
+
+
+def _of_audit(statistics: xr.Dataset, reference: str) -> list[str]:
+    facts = statistics.attrs
+    errors = [
+        f"{given_name(name)} by {(statistics[f'{name}_error_rms'] ** 2).mean().item() ** 0.5:.2g} RMS "
+        f"({percent(relative)}), at most {statistics[f'{name}_error_max'].max().item():.2g}"
+        for name, relative in facts["relative_errors"].items()
+    ]
+    lines = [f"On {facts['audit_pairs']:,} audited members of this study, it erred in {'; '.join(errors)}."]
+    if facts["boundary_pairs"]:
+        lines.append(f"{facts['boundary_pairs']:,} more were audited near thresholds and among the most extreme.")
+    (first, _), *rungs = facts.get("ladder", [["", 0]])
+    if rungs or "," in first:
+        steps = "".join(f"{pairs:,} runs of {label}, then by " for label, pairs in rungs)
+        lines.append(f"The members are those of {first}, corrected by {steps}{reference}.")
+    if facts.get("pairs_failed"):
+        lines.append(
+            f"{reference} failed on {facts['pairs_failed']:,} audited members. Means and spreads are of those that it "
+            "would answer, and the others count as unknown in the bounds of probabilities and quantiles."
+        )
+    bound = f"no error is over {BOUND_FACTOR:g} times the largest seen in audits and validation"
+    return [*lines, f"The intervals of quantiles and probabilities assume that {bound}."]
+
+
+def _of_failures(statistics: xr.Dataset) -> list[str]:
+    facts = statistics.attrs
+    lines = [f"{facts['members_failed']:,} more members failed. A rerun tries them again."]
+    lines += [f"  {count:,} × {reason}" for reason, count in facts.get("failure_reasons", {}).items()]
+    if "members_with" not in facts:
+        return [*lines, "They are left out of all statistics."]
+    whole = facts["members"] + facts["members_failed"]
+    short = [f"{given_name(name)} ({count:,})" for name, count in facts["members_with"].items() if count < whole]
+    return [
+        *lines,
+        f"The mean and spread are only of the members that answered, for {', '.join(short)}. The others count as "
+        "unknown in the bounds of probabilities and quantiles.",
+    ]
+
+
+def _of_indices(statistics: xr.Dataset) -> list[str]:
+    facts = statistics.attrs
+    lines = [f"Sobol indices are those of {facts['sobol_of']}, from {facts['sobol_rows']:,} further rows."]
+    if facts.get("sobol_rows_failed"):
+        lines.append(f"{facts['sobol_rows_failed']:,} more rows lack an output, and are left out of its indices.")
+    for group in facts.get("sobol_groups", ()):
+        lines.append(f"{' and '.join(group)} are not independent, so they count as one input, {'+'.join(group)}.")
+    if noisy := [given_name(name) for name in facts.get("sobol_noisy", ())]:
+        lines.append(f"The model is random in {', '.join(noisy)}. That share of the variance belongs to no input.")
+    return lines

@@ -16,7 +16,8 @@ _CHOICES = {
     "outside the emulator's range": "narrow the inputs",
     "for the pilot": "give 'members' in place of 'tolerance'",
     "for the audit": "lower correct_with's members, or set 'correct_with: none'",
-    "near thresholds": "ask for fewer exceedances",
+    "near thresholds and in the tails": "ask for fewer probabilities, or lower correct_with's members",
+    "on the ladder's rungs": "widen the tolerance, or lower correct_with's members",
     "in place of the emulator": "widen the tolerance",
 }
 

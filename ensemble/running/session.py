@@ -1,6 +1,6 @@
 """A locked store and its workers. Every run of a model that a method needs goes through `Session.evaluate`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +15,7 @@ from shoal.core.progress import Report
 from shoal.ensemble.running.evaluation import Evaluation
 from shoal.ensemble.running.plan import Plan
 from shoal.ensemble.running.reuse import find_change
-from shoal.ensemble.running.workers import StartWorkers, Workers, check_shared
+from shoal.ensemble.running.workers import StartWorkers, Threads, Workers, check_shared
 from shoal.ensemble.sampling.points import Appended
 from shoal.ensemble.store.group import Group, stored_status
 from shoal.ensemble.store.identity import short_hash
@@ -23,11 +23,25 @@ from shoal.ensemble.store.lock import lock_output
 from shoal.ensemble.store.paths import locate
 from shoal.ensemble.store.store import MEMBERS, Store
 
+# As a `max_failed`, this lets any number of members fail.
+ANY_SHARE = 2.0
+
 
 class Session:
-    """While it is entered, no other process writes the store `out`. A share `max_failed` of members may fail."""
+    """While it is entered, no other process writes the store `out`. A share `max_failed` of members may fail.
 
-    def __init__(self, out: str | Path, start_workers: StartWorkers, report: Report, max_failed: float) -> None:
+    `admit` is told the nominal seconds of all the work that has been expected so far, and may refuse them.
+    """
+
+    def __init__(
+        self,
+        out: str | Path,
+        start_workers: StartWorkers,
+        report: Report,
+        max_failed: float,
+        admit: Callable[[float], object] = float,
+    ) -> None:
+        self._admit, self._admitted = admit, 0.0
         self.store, self.report, self.max_failed = Store(locate(out)), report, max_failed
         self._start_workers, self._running, self._lock = start_workers, ExitStack(), ExitStack()
         self._workers: Workers | None = None
@@ -93,11 +107,16 @@ class Session:
         work = [(found, found.unanswered()) for found in map(self.find, plans, plans.values())]
         advice = "set 'keep: quantities', " if any(plan.keep == "fields" for plan in plans.values()) else ""
         self.store.check_space(sum(found.group.bytes_each() * count for found, count in work), advice)
-        self._workers = None
-        self._running.close()
+        seconds += sum(found.plan.cost * count for found, count in work)
+        self._admitted += seconds
+        self._admit(self._admitted)
         needs = [self._needs, *(plan.model.needs for plan in plans.values())]
-        self._needs = Needs(any(need.gpu for need in needs), max(need.cpus for need in needs))
-        self._seconds += seconds + sum(found.plan.cost * count for found, count in work)
+        wanted = Needs(any(need.gpu for need in needs), max(need.cpus for need in needs))
+        # Actors take seconds to start, so they stay. Threads may have been chosen for less work than there is now.
+        if wanted != self._needs or isinstance(self._workers, Threads):
+            self._workers = None
+            self._running.close()
+        self._seconds, self._needs = self._seconds + seconds, wanted
 
     @property
     def workers(self) -> Workers:
@@ -112,5 +131,5 @@ class Session:
 def _join(plan: Plan, points: Appended, group: Group) -> tuple[Plan, np.ndarray]:
     run = stored_status(group.path, group.name) != Status.PENDING
     held = replace(group, count=len(run)).open()
-    joined, rows = points.joined_to({name: held[name].values for name in points.values}, run)
+    joined, rows = points.joined_to({name: held[name].values.astype(v.dtype) for name, v in points.values.items()}, run)
     return replace(plan, points=joined), rows

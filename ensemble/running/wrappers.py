@@ -1,14 +1,28 @@
 """Models that let others take uncertain settings or several variants of each member, and pair one with its solver."""
 
 import dataclasses
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from shoal.core.errors import ShoalError
-from shoal.core.model import Device, Model, Needs, Status, UserCode, Wrapper, count_of, fail, failures, fill, rows_of
+from shoal.core.model import (
+    Device,
+    Model,
+    Needs,
+    Status,
+    Trial,
+    UserCode,
+    Wrapper,
+    count_of,
+    fail,
+    failures,
+    fill,
+    rows_of,
+)
 from shoal.core.problem import Arrays, Variable
 from shoal.ensemble.sampling.points import Axis
 
@@ -48,19 +62,18 @@ class _Varied(Wrapper):
         return outputs
 
     def _sound(self, outputs: Arrays, count: int, times: Sequence[float]) -> Arrays:
-        """With the shapes that the problem declares, and with NaN just where the status is FAILED."""
+        """With the shapes that the problem declares. Just the members that lack an output have the status FAILED."""
         variables, coordinates = self.outputs(times), self.problem.coordinates(times)
         for name, shape in ({"status": ()} | {n: v.shape(coordinates) for n, v in variables.items()}).items():
             if np.shape(outputs.get(name, ())) != (count, *shape):
                 raise ShoalError(f"{self.name} gives no '{name}' of the shape {(count, *shape)}: mend its `evaluate`")
         numbers = [name for name, variable in variables.items() if not variable.is_flag]
-        failed = outputs["status"] == Status.FAILED
-        for name in numbers:
-            failed |= ~np.isfinite(outputs[name]).reshape(count, -1).all(axis=1)
-        if failed.any():
+        missing = {name: ~np.isfinite(outputs[name]).reshape(count, -1).all(axis=1) for name in numbers}
+        lacking = np.any(list(missing.values()), axis=0)
+        if (failed := lacking | (outputs["status"] == Status.FAILED)).any():
             outputs = {name: values.copy() for name, values in outputs.items()}  # some may be views of the inputs
             for name in numbers:
-                outputs[name][failed] = np.nan
+                outputs[name][missing[name] | (failed & ~lacking)] = np.nan
             outputs["status"][failed] = Status.FAILED
         return outputs
 
@@ -75,6 +88,20 @@ class _Varied(Wrapper):
 
     def _with(self, settings: dict[str, float]) -> Model:
         return self.inner.for_problem(dataclasses.replace(self.problem, **settings))
+
+
+@dataclass(frozen=True)
+class Adjusted(Wrapper):
+    """A model whose problem differs from the study's in some `settings`, which its fingerprint then has to tell."""
+
+    settings: Mapping[str, Any]
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{self.inner.fingerprint}, with {json.dumps(self.settings, sort_keys=True, default=str)}"
+
+    def bind(self, trial: Trial) -> Model:
+        return self
 
 
 @dataclass(frozen=True)
@@ -110,12 +137,21 @@ class Across(Wrapper):
         }
 
 
+def between_name(name: str, place: int) -> str:
+    """That of an output of one of the models `between` a pair."""
+    return f"{name}_between_{place + 1}"
+
+
 @dataclass(frozen=True)
 class Paired(Wrapper):
-    """Gives each output `q`, and as `q_error` how far it lies above the solver's. Without `fields`, quantities only."""
+    """Gives each output `q`, and as `q_error` how far it lies above the solver's. Without `fields`, quantities only.
+
+    The models `between` them on a ladder give their own answers too. Where the solver fails, `q` stands.
+    """
 
     solver: Model
     fields: bool = True
+    between: tuple[Model, ...] = ()
 
     @property
     def name(self) -> str:
@@ -123,37 +159,42 @@ class Paired(Wrapper):
 
     @property
     def fingerprint(self) -> str:
-        return f"{self.inner.fingerprint}, less {self.solver.fingerprint}"
+        rungs = "".join(f", by way of {model.fingerprint}" for model in self.between)
+        return f"{self.inner.fingerprint}, less {self.solver.fingerprint}{rungs}"
 
     @property
     def needs(self) -> Needs:
-        return dataclasses.replace(self.solver.needs, gpu=self.inner.needs.gpu)
+        cpus = max(model.needs.cpus for model in (self.inner, *self.between, self.solver))
+        return dataclasses.replace(self.solver.needs, gpu=self.inner.needs.gpu, cpus=cpus)
 
     @property
     def user_code(self) -> tuple[UserCode, ...]:
-        return (*self.inner.user_code, *self.solver.user_code)
+        return tuple(code for model in (self.inner, *self.between, self.solver) for code in model.user_code)
 
     def outputs(self, times: Sequence[float]) -> Mapping[str, Variable]:
         given = self.inner.outputs(times).items()
         own = {name: v for name, v in given if not v.is_flag and (self.fields or not v.is_field)}
-        return own | {
-            f"{name}_error": dataclasses.replace(v, description=f"error in {name}") for name, v in own.items()
-        }
+        errors = {f"{n}_error": dataclasses.replace(v, description=f"error in {n}") for n, v in own.items()}
+        return own | errors | {between_name(n, place): v for place in range(len(self.between)) for n, v in own.items()}
 
     def cost(self, times: Sequence[float]) -> float:
-        return self.inner.cost(times) + self.solver.cost(times)
+        return sum(model.cost(times) for model in (self.inner, *self.between, self.solver))
 
     def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
         answers = self.inner.evaluate(inputs, times, device)
         status, fallback = answers["status"], self.inner.fallback
-        solved = (status == Status.REROUTED_TO_SOLVER) & bool(
-            fallback and fallback.fingerprint == self.solver.fingerprint
-        )
-        open_rows = (status != Status.FAILED) & ~solved
-        names = [name for name in self.outputs(times) if name in answers]
+        solved = (status != Status.ANSWERED) & bool(fallback and fallback.fingerprint == self.solver.fingerprint)
+        variables = self.outputs(times)
+        names = [name for name in self.inner.outputs(times) if name in variables]
         truth = {name: answers[name].copy() for name in (*names, "status", "reason") if name in answers}
-        if open_rows.any():
-            fill(truth, open_rows, self.solver.evaluate(rows_of(inputs, open_rows), times))
-        outputs, sound = failures(self, times, len(status)), truth["status"] != Status.FAILED
-        fill(outputs, sound, rows_of(answers | {f"{name}_error": answers[name] - truth[name] for name in names}, sound))
+        if not solved.all():
+            fill(truth, ~solved, self.solver.evaluate(rows_of(inputs, ~solved), times))
+        outputs = {name: answers[name] for name in names} | {f"{n}_error": answers[n] - truth[n] for n in names}
+        failed = truth["status"] == Status.FAILED
+        for place, model in enumerate(self.between):
+            own = model.evaluate(inputs, times, device)
+            outputs |= {between_name(name, place): own[name] for name in names}
+            failed |= own["status"] == Status.FAILED
+        outputs = {name: values.astype(variables[name].dtype, copy=False) for name, values in outputs.items()}
+        outputs["status"] = np.where(failed, np.int8(Status.FAILED), status)
         return outputs | ({"reason": truth["reason"]} if "reason" in truth else {})

@@ -100,4 +100,4 @@ class Appended:
         for name, values in self.values.items():
             joined[name] = np.zeros((max(len(run), rows.max() + 1), *values.shape[1:]), values.dtype)
             joined[name][: len(run)], joined[name][rows] = held[name], values
-        return Appended(joined), rows
+        return Appended(joined, self.axes), rows

@@ -45,6 +45,13 @@ class Variants:
         return [*dict.fromkeys(self._group_of.values()), *map("+".join, self._lists.values())]
 
     @cached_property
+    def groups(self) -> list[tuple[str, ...]]:
+        """The inputs behind each of the `names`."""
+        drawn = dict.fromkeys(self._group_of.values())
+        joined = (tuple(name for name, group in self._group_of.items() if group == key) for key in drawn)
+        return [*joined, *map(tuple, self._lists.values())]
+
+    @cached_property
     def axes(self) -> tuple[Axis, ...]:
         inputs = frozenset(member_inputs(self.draws))
         return (Axis("variant", 2 + len(self.names), inputs), *self.draws.axes)

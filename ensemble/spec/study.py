@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,10 @@ from shoal.ensemble.spec.correlation import Correlations
 from shoal.ensemble.spec.documents import Document
 
 MOST_MEMBERS = 100_000_000
+# On a ladder, with the study's own and the reference.
+MOST_MODELS = 10
+# The statistics that can have a tolerance.
+TOLERATED = ("mean", "std", "quantile", "exceedance", "below")
 
 _OneOrMore = BeforeValidator(lambda given: [given] if np.isscalar(given) else given)
 _Numbers = Annotated[tuple[float, ...], _OneOrMore]
@@ -51,6 +55,28 @@ def _unquoted(given: Any) -> Any:
     return given
 
 
+def _half_width(given: Any) -> float | str:
+    """A number, or a percentage as text."""
+    half = TypeAdapter(Annotated[PositiveFloat, Field(allow_inf_nan=False)]).validate_python(_share(given))
+    return f"{100 * half:.12g}%" if isinstance(given, str) and "%" in given else half
+
+
+class Goal(NamedTuple):
+    """One key of a `tolerance`: the widest that a statistic's interval may be, absolute or as a share of its value."""
+
+    output: str
+    statistic: str
+    half_width: float
+    relative: bool
+
+    @property
+    def key(self) -> str:
+        return f"{self.output}_{self.statistic}"
+
+    def allowed(self, best: np.ndarray) -> np.ndarray:
+        return self.half_width * (np.abs(best) if self.relative else np.ones(best.shape))
+
+
 class Correction(Document):
     model: _Name | None = None
     members: Annotated[_Members, Field(ge=8)] | None = None
@@ -66,7 +92,7 @@ class Study(Document):
     offsets: dict[str, Any] = Field(default_factory=dict)
     correlation: Correlations = ()
     members: _Members | None = None
-    tolerance: dict[str, PositiveFloat] = Field(default_factory=dict)
+    tolerance: dict[str, Annotated[float | str, BeforeValidator(_half_width)]] = Field(default_factory=dict)
     seed: int = Field(0, ge=0)
     design: Sampling = "random"
     replicates: int = Field(16, ge=16, le=1024)
@@ -74,23 +100,31 @@ class Study(Document):
     keep: Literal["fields", "quantities"] = "fields"
     quantiles: Annotated[tuple[Annotated[float, Field(ge=0, le=1)], ...], _OneOrMore] = (0.05, 0.5, 0.95)
     exceedance: dict[str, _Numbers] = Field(default_factory=dict)
+    below: dict[str, _Numbers] = Field(default_factory=dict)
     confidence: float = Field(0.95, gt=0, lt=1)
-    # None stands for the default, which depends on the model; `corrected` is false for `none`.
-    correct_with: Correction | None = None
+    # The last is the reference. None at all stands for the model's default; `corrected` is false for `none`.
+    correct_with: Annotated[tuple[Correction, ...], Field(max_length=MOST_MODELS - 3)] = ()
     corrected: bool = Field(True, exclude=True)
     guard: Literal["physics", "range"] | None = None
     solver_budget: Annotated[float, _duration(60), Field(ge=0)] = 10.0
     timeout: Annotated[float, _duration(1), Field(gt=0)] | None = None
     max_failed: Annotated[float, BeforeValidator(_share), Field(ge=0, le=1)] = 0.01
 
+    @property
+    def goals(self) -> list[Goal]:
+        parts = ((*key.rpartition("_")[::2], half) for key, half in self.tolerance.items())
+        return [Goal(output, statistic, _share(half), isinstance(half, str)) for output, statistic, half in parts]
+
     @model_validator(mode="before")
     @classmethod
     def _expand_short_forms(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         values = dict(given)
         if (correction := values.get("correct_with")) in ("none", False):
-            values |= {"correct_with": None, "corrected": False}
-        elif isinstance(correction, str | Path | Model) or callable(correction):
-            values["correct_with"] = {"model": correction}
+            values |= {"correct_with": (), "corrected": False}
+        else:
+            listed = correction if isinstance(correction, list | tuple) else [] if correction is None else [correction]
+            named = (isinstance(item, str | Path | Model) or callable(item) for item in listed)
+            values["correct_with"] = [{"model": i} if is_name else i for i, is_name in zip(listed, named, strict=True)]
         if isinstance(inputs := values.get("inputs"), Mapping) and not isinstance(inputs, xr.Dataset):
             values["inputs"] = {name: _unquoted(value) for name, value in inputs.items()}
         if isinstance(problem := values.get("problem"), Mapping) and hasattr(values.get("inputs", {}), "keys"):

@@ -57,7 +57,8 @@ class Group:
         return 1 + member_bytes(self.kept, self.coordinates) + moments / self.shard
 
     def moments_shape(self, name: str) -> tuple[int, ...]:
-        return (2 + len(self.counted[name]), *self.summarised[name].shape(self.coordinates))
+        """Two rows come before the counts above thresholds, and three after. The first release stored none after."""
+        return (5 + len(self.counted[name]), *self.summarised[name].shape(self.coordinates))
 
     def lay_out(self, shrink: bool) -> None:
         """Create or resize every array. It can be repeated after an interruption at any point."""
@@ -112,7 +113,7 @@ class Group:
         return held | ({"reason": np.array(reasons[self._rows(index)], object)} if (reasons := self._reasons()) else {})
 
     def read_moments(self, name: str, index: int, thresholds: tuple[float, ...]) -> np.ndarray:
-        rows = [0, 1, *(2 + self.counted[name].index(threshold) for threshold in thresholds)]
+        rows = [0, 1, *(2 + self.counted[name].index(threshold) for threshold in thresholds), -3, -2, -1]
         return cast(np.ndarray, self._arrays[name][index])[rows]
 
     def read_strips(self, name: str, index: int) -> Iterator[np.ndarray]:
