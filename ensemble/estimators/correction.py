@@ -96,7 +96,7 @@ def _shift(
             cubes += block.share * (after * after * after - before * before * before).mean(axis=0)
     t = student(count, confidence)
     excess = Margins.of(np.maximum(squares, gaps) / sample.count, cubes / sample.count**2, t)
-    margins = sampling + excess + total.margins(confidence, total.variance + hidden / count)
+    margins = sampling + excess + total.margins(confidence, hidden / count)
     answered = max(1 - pairs.unknown, 1 / count)
     return total.value / answered, margins * (1 / answered)
 

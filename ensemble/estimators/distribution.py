@@ -99,7 +99,20 @@ def corrected_quantiles(sample: Sample, pairs: Pairs) -> Arrays:
     high = _solve(ordered, ends[-1], widths, highest, best, np.where(np.isinf(stop), best, stop))
     low = np.where(np.isinf(start) | ((lowest <= pairs.unknown) & (pairs.unknown > 0)), -np.inf, low)
     high = np.where(np.isinf(stop) | ((highest >= 1 - pairs.unknown) & (pairs.unknown > 0)), np.inf, high)
+    least = _least_margins(pairs, best, widths, sample.request.confidence)
+    low, high = np.minimum(low, best - least), np.maximum(high, best + least)
     return with_interval("quantile", best, low, high) | {"_quantile_sampling": (plain_high - plain_low) / 2}
+
+
+def _least_margins(pairs: Pairs, best: np.ndarray, widths: np.ndarray, confidence: float) -> np.ndarray:
+    """Members that crowd at one value share one error, and only the pairs among them tell it.
+
+    So a quantile is known no better than the mean of as many typical errors as there are pairs near it.
+    """
+    typical = pairs.typical_error
+    reach = np.maximum(widths, 2 * typical)[:, np.newaxis]
+    near = sum((np.abs(block.before - best[:, np.newaxis]) <= reach).sum(axis=1) for block in pairs.blocks)
+    return np.asarray(ndtri((1 + confidence) / 2) * typical / np.sqrt(np.maximum(near, 1)))
 
 
 def _ends(pairs: Pairs) -> tuple[float, ...]:
@@ -157,8 +170,8 @@ def _crossings(
 ) -> _Crossings:
     """The pairs may by chance have no crossing, so the variance is at least `_moved_variance`.
 
-    Without the `members`' values, the margins are at least those of one crossing. Members that cross are not evened out
-    by a replicated design, and vary as in a random sample.
+    Without the `members`' values, the margins are at least those of one crossing. A replicated design evens out the
+    members that cross less well than it does the others, so half their variance in a random sample is added.
     """
     confidence, line, count = sample.request.confidence, pairs.line, len(pairs.top.fresh)
     z, found = ndtri((1 + confidence) / 2), []
@@ -166,7 +179,7 @@ def _crossings(
         gaps = [_ramp(cut - block.after, width) - _ramp(cut - block.before, width) for block in pairs.blocks]
         total = pairs.total(gaps)
         if members:
-            margins = total.margins(confidence, _moved_variance(members, pairs, cut, width))
+            margins = Margins.of(np.maximum(total.variance, _moved_variance(members, pairs, cut, width)), total.third, z)
             near = _share_up_to(members.whole, *line, cut + np.outer([-1, 0, 1], pairs.known[1]))
             hidden = np.minimum(
                 np.diff(near, axis=0), pairs.hidden_share * np.minimum(_HIDDEN_NEARNESS * np.diff(near, axis=0), 1.25)
@@ -174,12 +187,12 @@ def _crossings(
             margins += Margins(*hidden)
         else:
             unseen = share_interval(np.zeros(1), count, confidence)[1]
-            margins = total.margins(confidence) + Margins(unseen, unseen)
+            margins = Margins.of(total.variance, total.third, z) + Margins(unseen, unseen)
         targeted = [
             b.share * np.square(gap).mean(axis=0) for b, gap in zip(pairs.blocks, gaps, strict=True) if b.stratum
         ]
         if sample.request.replicates and targeted:
-            margins += Margins(*[z * np.sqrt(sum(targeted) / sample.count)] * 2)
+            margins += Margins(*[z * np.sqrt(sum(targeted) / 2 / sample.count)] * 2)
         found.append((total.value, margins.below, margins.above))
     shift, below, above = np.transpose(found, (1, 0, 2))
     return _Crossings(shift, Margins(below, above))
@@ -192,7 +205,7 @@ def _moved_variance(members: _Members, pairs: Pairs, cut: np.ndarray, width: np.
     step is less than 1: x/2 − x²/12 for x = |e|/w ≤ 2, and else 1 − 2/(3x).
     """
     variance = np.zeros(len(cut))
-    for block in (block for block in pairs.blocks if block.unsolved):
+    for block in (block for block in pairs.blocks if block.unsolved and block.share):
         ordered = members.strata.get(block.stratum, members.whole)
         steps = _mean_square_steps(ordered, *pairs.line, cut, width, block.after - block.before)
         variance += block.share**2 * block.unsolved / len(block.after) * steps

@@ -114,22 +114,23 @@ class Total(NamedTuple):
     third: np.ndarray
     freedom: np.ndarray
 
-    def margins(self, confidence: float, least: np.ndarray | float = 0.0) -> Margins:
-        """With a variance of at `least` so much."""
+    def margins(self, confidence: float, hidden: np.ndarray) -> Margins:
+        """With so much more variance for `hidden` errors."""
         freedoms, where = np.unique(self.freedom.clip(1, 1000).astype(int), return_inverse=True)
         t = stdtrit(freedoms, (1 + confidence) / 2)[where]
-        return Margins.of(np.maximum(self.variance, least), self.third, t)
+        return Margins.of(self.variance + hidden, self.third, t)
 
 
 @dataclass(frozen=True)
 class Pairs:
-    """`line` takes the members' model to the reference's scale. `top` has the random pairs that the reference answered.
+    """`line` takes the members' model to the reference's scale, and `top_line` the last rung.
 
-    `known` is the spread and the largest size of the last step's errors at validation, or zeros. `strata` has that of
+    `top` has the random pairs that the reference answered. `known` is the spread and the largest size of the last step's errors at validation, or zeros. `strata` has that of
     each member. `aimed_levels` are the quantiles that they aim at, or None for an output that has no part in them.
     """
 
     line: Line
+    top_line: Line
     blocks: list[Block]
     top: Runs
     known: np.ndarray
@@ -150,7 +151,8 @@ class Pairs:
             return cls.of([steps[-1]._replace(lower=steps[-1].first)], strata, known, fit)
         sizes, fitted = np.bincount(strata, minlength=1), last.fresh & ~np.isnan(last.upper[:, 0])
         shares, top = sizes / max(len(strata), 1), last.at(fitted)
-        line, freed = line_of(top.lower, top.upper)
+        top_line, freed = line_of(top.lower, top.upper)
+        line = top_line
         bulk = last.stratum == BULK
         every = np.ones(last.upper.shape)
         every[fitted] = freed
@@ -165,7 +167,7 @@ class Pairs:
             unsolved = 1 - (~runs.fresh).sum() / sizes[stratum]
             runs = runs if unsolved > 0 else runs.at(~runs.fresh)
             blocks.append(Block(stratum, shares[stratum], max(unsolved, 0), line(runs.first), runs.upper, runs.number))
-        return cls(line, [block for block in blocks if len(block.after)], top, known, strata)
+        return cls(line, top_line, [block for block in blocks if len(block.after)], top, known, strata)
 
     def with_failures_at(self, value: float) -> "Pairs":
         if not self.unknown:
@@ -200,6 +202,11 @@ class Pairs:
         targeted = (block.after - block.before for block in self.blocks if block.stratum != BULK)
         gaps = np.abs(np.concatenate([self.known[1:], self.top.upper - self.line(self.top.first), *targeted]))
         return BOUND_FACTOR * np.fmax.reduce(gaps)
+
+    @property
+    def typical_error(self) -> np.ndarray:
+        """The spread of normal errors that have the median size of the last step's."""
+        return 1.48 * _median(np.abs(self.top.upper - self.top_line(self.top.lower)))
 
     @cached_property
     def hidden_share(self) -> np.ndarray:

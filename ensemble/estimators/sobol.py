@@ -120,8 +120,8 @@ def corrected_indices(plain: Indices, pairs: Pairs, projected: np.ndarray, confi
         sampling = Margins(*[plain.half[place] * variance * scale] * 2)
         lower = pairs.total(linear)
         upper = pairs.total([terms + gap * gap * scale for terms, gap in zip(linear, gaps, strict=True)])
-        low[place] = index - (sampling + lower.margins(confidence, lower.variance + hidden)).below
-        high[place] = index + (sampling + upper.margins(confidence, upper.variance + hidden)).above
+        low[place] = index - (sampling + lower.margins(confidence, hidden)).below
+        high[place] = index + (sampling + upper.margins(confidence, hidden)).above
         high[place] += (squares - least + pairs.hidden_variance) * scale
         low[place] -= pairs.hidden_variance * scale * np.abs(index)
     return plain.arrays() | _named(best, low, high)
