@@ -90,9 +90,9 @@ def _sections(tree: xr.DataTree) -> Iterator[Section]:
 
     for name in fields:
         maps = {"mean": statistics[f"{name}_mean"], "spread": statistics[f"{name}_std"]}
-        figures = [draw_maps(maps, _MAP_ROWS)]
-        if odds := _probabilities(statistics, name):
-            figures.append(draw_maps(odds, _MAP_ROWS))
+        odds = _probabilities(statistics, name)
+        parts = [maps | odds] if len(maps | odds) <= _MOST_MAPS else [maps, odds]
+        figures = [draw_maps(part, _MAP_ROWS) for part in parts]
         yield Section(f"Maps of {given_name(name)}", [which.strip()] if which else [], figures=figures)
     if series:
         text = f"The mean, within bands between quantiles; dashes mark thresholds.{which}"

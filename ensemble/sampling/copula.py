@@ -80,7 +80,7 @@ def _impossible(names: tuple[str, ...], pairs: Pairs, ranks: np.ndarray, lowest:
         else "are too strong for a Gaussian copula"
     )
     unlisted = [(a, b) for a in names for b in names if a < b and (a, b) not in pairs]
-    fix = f"weaken them to {np.floor(100 / (1 - lowest)) - 1:.0f}% of their size"
+    fix = f"weaken them to about {np.floor(100 / (1 - lowest)) - 1:.0f}% of their size"
     if unlisted:
         fix += f", or give one for {' and '.join(unlisted[0])}, as a pair that is left out has 0"
     return ShoalError(f"correlation: those among {', '.join(names)} are impossible together, as they {cause}: {fix}")

@@ -114,7 +114,9 @@ def test_words_reach_the_function_and_the_store_as_text():
     assert tree["members/soil"].to_series().value_counts().to_dict() == {"sand": 1024, "silt": 512, "007": 512}
     assert tree["statistics/k_mean"] == pytest.approx(4.5)
     np.testing.assert_allclose(tree["statistics/k_sobol_total"], [1, 0], atol=0.15)
-    for given in ({"soil": ["silt", "sand"], "x": 1}, pd.DataFrame({"soil": ["silt", "sand"], "x": 1})):
+    Path("runs.csv").write_text("Soil,x\r\nsilt ,1\r\nsand,2\r\n")
+    assert shoal.run({"model": "m:f", "inputs": "runs.csv"})["members/k"].values.tolist() == [2, 8]
+    for given in ("runs.csv", {"soil": ["silt", "sand"], "x": 1}, pd.DataFrame({"soil": ["silt", "sand"], "x": 1})):
         assert shoal.load("m:f").predict(given)["k"].values.tolist() == [2, 8]
     listed = shoal.run({"model": "m:f", "inputs": {"soil": ["silt", "sand"], "x": 1}}, workers=0)
     assert listed["members/k"].values.tolist() == [2, 8]

@@ -80,12 +80,20 @@ def test_the_report_has_fans_and_maps_with_their_axes():
     assert (maps[0].get_xlabel(), maps[0].get_ylabel()) == ("x (m)", "y (m)")
     np.testing.assert_allclose(maps[0].collections[0].get_array(), Y[::-1, None] + X / 2, rtol=0.01)
     assert charts(tree, "Maps of front")[0].get_xlabel() == "time (days)"
-    # Intervals need not be finite.
-    for name in ("c_mean_high", "c_sobol_total_high"):
-        tree[f"statistics/{name}"] = tree[f"statistics/{name}"].copy(
-            data=np.full(tree["statistics"][name].shape, np.inf)
+
+
+def test_the_report_draws_infinite_intervals_and_lower_limits():
+    tree = shoal.run(STUDY | {"model": declared, "exceedance": {"h": [150], "c": [3]}}, workers=0)
+    statistics = tree["statistics"].to_dataset()
+    for name in ("h", "c"):
+        statistics[f"{name}_below"] = 1 - statistics[f"{name}_exceedance"].rename(
+            {f"{name}_threshold": f"{name}_limit"}
         )
-    assert charts(tree, "Convergence")[0].patches[0].get_height() < 100
+    statistics["c_mean_low"] = statistics["c_mean_low"] - np.inf
+    tree["statistics"] = statistics.assign_coords(c_limit=[7])
+    assert charts(tree, "Maps of h")[3].get_title() == "P(h < 150)"
+    assert [line.get_xdata()[0] for line in charts(tree, "Distributions")[0].lines] == [3, 7]
+    assert 0 < charts(tree, "Convergence")[0].patches[0].get_height() < 100
 
 
 def test_dates_stay_dates():
