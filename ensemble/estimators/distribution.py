@@ -107,12 +107,13 @@ def corrected_quantiles(sample: Sample, pairs: Pairs) -> Arrays:
 def _least_margins(pairs: Pairs, best: np.ndarray, widths: np.ndarray, confidence: float) -> np.ndarray:
     """Members that crowd at one value share one error, and only the pairs among them tell it.
 
-    So a quantile is known no better than the mean of as many typical errors as there are pairs near it.
+    So where a ramp is narrower than a typical error, a quantile is known no better than the mean of as many
+    such errors as there are pairs near it.
     """
     typical = pairs.typical_error
     reach = np.maximum(widths, 2 * typical)[:, np.newaxis]
     near = sum((np.abs(block.before - best[:, np.newaxis]) <= reach).sum(axis=1) for block in pairs.blocks)
-    return np.asarray(ndtri((1 + confidence) / 2) * typical / np.sqrt(np.maximum(near, 1)))
+    return np.where(widths < typical, ndtri((1 + confidence) / 2) * typical / np.sqrt(np.maximum(near, 1)), 0)
 
 
 def _ends(pairs: Pairs) -> tuple[float, ...]:
@@ -179,11 +180,11 @@ def _crossings(
         gaps = [_ramp(cut - block.after, width) - _ramp(cut - block.before, width) for block in pairs.blocks]
         total = pairs.total(gaps)
         if members:
-            margins = Margins.of(np.maximum(total.variance, _moved_variance(members, pairs, cut, width)), total.third, z)
-            near = _share_up_to(members.whole, *line, cut + np.outer([-1, 0, 1], pairs.known[1]))
-            hidden = np.minimum(
-                np.diff(near, axis=0), pairs.hidden_share * np.minimum(_HIDDEN_NEARNESS * np.diff(near, axis=0), 1.25)
+            margins = Margins.of(
+                np.maximum(total.variance, _moved_variance(members, pairs, cut, width)), total.third, z
             )
+            near = np.diff(_share_up_to(members.whole, *line, cut + np.outer([-1, 0, 1], pairs.known[1])), axis=0)
+            hidden = np.minimum(near, pairs.hidden_share * np.minimum(_HIDDEN_NEARNESS * near.max(axis=0), 1.25))
             margins += Margins(*hidden)
         else:
             unseen = share_interval(np.zeros(1), count, confidence)[1]
@@ -201,7 +202,8 @@ def _crossings(
 def _moved_variance(members: _Members, pairs: Pairs, cut: np.ndarray, width: np.ndarray) -> np.ndarray:
     """The variance of F(cut) if each pair's error had fallen on any member of its stratum.
 
-    An error e carries over the cut the members between cut − e and cut. Under a ramp of half-width w their mean square
+    An error e carries over the cut the members within |e| of it on one side. The fuller side is taken, as a large error
+    may be just what has put a member in a thin tail. Under a ramp of half-width w their mean square
     step is less than 1: x/2 − x²/12 for x = |e|/w ≤ 2, and else 1 − 2/(3x).
     """
     variance = np.zeros(len(cut))
@@ -272,7 +274,8 @@ def _mean_square_steps(
             if abs(error) < 2 * w:
                 steps[cell] += density * error**2 / w * (1 / 2 - abs(error) / (12 * w))
             elif error != 0 and np.isfinite(error):
-                crossing = abs(_count_up_to(row, a, b, t - error) / len(row) - here)
+                down, up = _count_up_to(row, a, b, t - abs(error)), _count_up_to(row, a, b, t + abs(error))
+                crossing = max(here - down / len(row), up / len(row) - here)
                 steps[cell] += crossing * (1 - 2 * w / (3 * abs(error)))
     return steps / len(errors)
 
