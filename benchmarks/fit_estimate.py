@@ -10,6 +10,7 @@ import torch
 from harness import TIMES, frames, fresh_states
 
 import shoal
+from shoal.emulators.stepping.architectures import load_architecture
 from shoal.emulators.stepping.stencil.estimate import LEAST_DEVIATION, RADIUS, REGRESSION, features
 from shoal.emulators.stepping.stencil.norms import SIZE, SPREAD, norms
 from shoal.physics.kernels.halo import allocate
@@ -39,14 +40,18 @@ def examples():
         problem, padded = {"viscosity": viscosity, "grid": grid}, allocate(grid)
         solver = shoal.load("burgers/solver", refinement=1 if viscosity >= 0.002 else 0.8, **problem).model
         stencils = [shoal.load(f"burgers/{name}", **problem).model for name in ("stencil", "stencil-coarse")]
-        # The estimate sees the grid that a stencil works on.
-        stencils = [model for model in stencils if viscosity * grid >= model.architecture.resolution]
+        # The regression is of runs that stay on one grid, which an architecture does as its card describes it.
+        engines = [
+            architecture.engine(model.trained, model.problem, model.card.step, model.weights, "cpu")
+            for model in stencils
+            if viscosity * grid >= (architecture := load_architecture(model.card.network)).resolution
+        ]
         for _ in range(count):
             inputs = {"initial": random_field(grid, random)}
             (true,) = frames(solver.evaluate(inputs, FITTED_TIMES))
             start = norms(inputs["initial"][0], viscosity, padded)
-            for model in stencils:
-                (own,) = frames(model.evaluate(inputs, FITTED_TIMES))
+            for engine in engines:
+                (own,) = engine(inputs["initial"], FITTED_TIMES)
                 for time, frame, error in zip(FITTED_TIMES, own, relative_error(own, true), strict=True):
                     now = norms(frame, viscosity, padded)
                     rows.append([error, now[SIZE] / start[SPREAD], *features(start, now, time, viscosity, grid)])

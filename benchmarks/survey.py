@@ -28,11 +28,16 @@ CASES = [
     (STENCILS, {"viscosity": 0.002}, 3, {"refinement": 1.4}),
     (STENCILS, {"viscosity": 0.001}, 2, {"refinement": 1.25}),
     (STENCILS, {"grid": 100, "viscosity": 0.003}, 2, {"refinement": 1.5}),
+    (STENCILS, {"grid": 128}, 3, {"refinement": 1.5}),
+    (STENCILS, {"grid": 128, "viscosity": 0.0015}, 1, {"refinement": 1.25}),
+    (STENCILS, {"grid": 200, "viscosity": 0.01}, 2, {"refinement": 1.5}),
+    (STENCILS, {"grid": 256}, 2, {"refinement": 1.5}),
     (STENCILS, {"grid": 256, "viscosity": 0.003}, 1, {"refinement": 1.5}),
     (HEAT, {}, 4, {}),
 ]
 # Viscosities, and how many usual states are run at each.
 USUAL = {0.01: 1024, 0.005: 2048, 0.004: 1024, 0.003: 1024, 0.002: 2048, 0.0015: 512, 0.001: 512}
+USUAL_ON_FINER_GRIDS = {(0.005, 100): 1024, (0.005, 256): 1024, (0.002, 128): 512, (0.001, 256): 256}
 
 
 def fields(model, outputs):
@@ -46,8 +51,13 @@ def judge(predictor, initial, true):
     for place, when in enumerate(SURVEYED_TIMES):
         if len(inside) and (model.architecture.any_step or round(when / model.card.step, 6).is_integer()):
             inputs = {"initial": initial[inside]}
-            errors.append(relative_error(fields(model, model.evaluate(inputs, [when]))[:, 0], true[inside, place]))
-            accepted.append(predictor.predict(inputs, [when], fallback=True)["status"].values == 0)
+            own, answer = (
+                fields(model, model.evaluate(inputs, [when])),
+                predictor.predict(inputs, [when], fallback=True),
+            )
+            accepted.append(answer["status"].values == 0)
+            own[accepted[-1]] = fields(model, answer)[accepted[-1]]  # the check may have refined them
+            errors.append(relative_error(own[:, 0], true[inside, place]))
     return len(inside), np.ravel(errors), np.ravel(accepted).astype(bool)
 
 
@@ -73,18 +83,20 @@ def survey(kinds, wanted):
             )
 
 
-def usual(name, viscosity, count, times):
+def usual(name, viscosity, count, times, grid=64):
     """CPU time per member of the bare stencil and of `predict`, which take turns, and the members rerouted."""
-    predictor, bare, checked, rerouted = shoal.load(name, viscosity=viscosity), 0, 0, 0
-    predictor.predict(fresh_states(1), times, fallback=True)
-    for states in np.split(fresh_states(count), count // 64):
+    predictor, bare, checked, rerouted = shoal.load(name, viscosity=viscosity, grid=grid), 0, 0, 0
+    predictor.predict(fresh_states(1, grid), times, fallback=True)
+    random, batch = np.random.default_rng(SEED), max(1, 64**3 // grid**2)
+    for start in range(0, count, batch):
+        states = fresh_states(min(batch, count - start), grid, random)
         began = time.process_time()
         predictor.model.evaluate({"initial": states}, times)
         middle = time.process_time()
         rerouted += np.count_nonzero(predictor.predict(states, times, fallback=True)["status"])
         bare, checked = bare + middle - began, checked + time.process_time() - middle
     print(
-        f"{name}, ν = {viscosity}, {len(times)} times to {times[-1]}: {1e3 * bare / count:.2f} ms bare, "
+        f"{name}, ν = {viscosity}, {grid}², {len(times)} times to {times[-1]}: {1e3 * bare / count:.2f} ms bare, "
         f"{1e3 * checked / count:.2f} ms checked ({checked / bare - 1:+.0%}); reroutes {rerouted} of {count}",
         flush=True,
     )
@@ -98,6 +110,8 @@ if __name__ == "__main__":
         for stencil in named or STENCILS:
             for viscosity, count in USUAL.items():
                 usual(stencil, viscosity, count, TIMES)
+            for (viscosity, grid), count in USUAL_ON_FINER_GRIDS.items():
+                usual(stencil, viscosity, count, TIMES, grid)
             for alone in (1, 0.1, 0.01):
                 usual(stencil, 0.005, 1024, [alone])
     else:

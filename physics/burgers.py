@@ -60,16 +60,16 @@ class Burgers(FieldProblem):
 def _quantities(states: np.ndarray) -> np.ndarray:
     """Energy and peak speed of (state, 2, point) velocities. The energy is finite only if the state is."""
     result = np.empty((2, len(states)))
-    squares = np.empty((1, states.shape[2]), np.float32)
     for index in range(len(states)):
         u, v = states[index, 0], states[index, 1]
-        total = 0.0
+        total, peak = 0.0, np.int32(0)
         for at in range(len(u)):
             square = u[at] * u[at] + v[at] * v[at]
-            squares[0, at] = square
+            # Positive floats sort as their bits do, and a maximum of integers is vectorised.
+            peak = max(peak, np.float32(square).view(np.int32))
             total += square
         result[0, index] = total / (2 * len(u))
-        result[1, index] = np.sqrt(bounds(squares)[1][0])
+        result[1, index] = np.sqrt(np.float64(np.int32(peak).view(np.float32)))
     return result
 
 

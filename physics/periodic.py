@@ -6,7 +6,11 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from shoal.physics.kernels.simd import WIDTH, broadcast, load, store
+from shoal.physics.kernels.halo import HALO, origin, pitch, plane
+from shoal.physics.kernels.simd import WIDTH, aligned, broadcast, load, store
+
+# Eight vectors of sums are enough to keep two multiply-add units busy.
+TILE_ROWS, TILE_COLUMNS = 4, 2 * WIDTH
 
 
 @njit(cache=True, nogil=True)
@@ -34,22 +38,25 @@ def roughness(state: np.ndarray) -> float:
     is not finite gives NaN. Variation at the level of float32 rounding does not count.
     """
     n = state.shape[-1]
-    row = n + 6
-    padded = np.zeros(row * row + WIDTH, np.float32)
+    row = pitch(n)
+    padded = aligned(plane(n))
     inside = (np.arange(n + WIDTH) < n).astype(np.float32)
     sums = np.empty((3, WIDTH), np.float32)
     rough, spread, size = 0.0, 0.0, 0.0
     for q in state:
-        for i in range(row):
-            source, target = q[(i - 3) % n], padded[i * row :]
-            for j in range(n):
-                target[np.uintp(j + 3)] = source[j] - q[0, 0]
-            for j in range(3):
-                target[j], target[n + 3 + j] = target[n + j], target[3 + j]
+        values, corner = q.ravel(), q[0, 0]
+        for i in range(-HALO, n + HALO):
+            source, target = (i + n if i < 0 else i - n if i >= n else i) * n, origin(n) + i * row
+            for side in range(0, n, WIDTH):
+                j = min(side, n - WIDTH)
+                store(padded, target + j, load(values, source + j) - corner)
+            for j in range(HALO):
+                padded[np.uintp(target + n + j)] = values[np.uintp(source + j)] - corner
+                padded[np.uintp(target - 1 - j)] = values[np.uintp(source + n - 1 - j)] - corner
         first = second = sixth = broadcast(0)
         for i in range(n):
             for j in range(0, n, WIDTH):
-                at, mask = (i + 3) * row + j + 3, load(inside, j)
+                at, mask = origin(n) + i * row + j, load(inside, j)
                 value = load(padded, at) * mask
                 x, y = sixth_difference(padded, at, row) * mask, sixth_difference(padded, at, 1) * mask
                 first, second, sixth = first + value, second + value * value, sixth + (x * x + y * y)
@@ -106,15 +113,36 @@ def separable_product(squares: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 
 @njit(cache=True)
 def _multiply(left: np.ndarray, right: np.ndarray, product: np.ndarray) -> None:
-    """The product needs at least four rows and WIDTH columns: edge blocks overlap their neighbours."""
     rows, width = product.shape
-    for top in range(0, rows, 4):
-        for side in range(0, width, WIDTH):
-            i, j = min(top, rows - 4), min(side, width - WIDTH)
-            a = b = c = d = broadcast(0)
-            for k in range(len(right)):
-                row = load(right, k * width + j)
-                a, b = a + left[i, k] * row, b + left[i + 1, k] * row
-                c, d = c + left[i + 2, k] * row, d + left[i + 3, k] * row
-            for offset, value in enumerate((a, b, c, d)):
-                store(product, (i + offset) * width + j, value)
+    for top in range(0, rows, TILE_ROWS):
+        for side in range(0, width, TILE_COLUMNS):
+            multiply_tile(left, right, product, min(top, rows - TILE_ROWS), side, 0, len(right), 0)
+
+
+@njit(inline="always")
+def multiply_tile(
+    left: np.ndarray, right: np.ndarray, product: np.ndarray, top: int, side: int, start: int, stop: int, down: int
+) -> None:
+    """One tile of a matrix product, summed over the terms from `start` to `stop`, and stored `down` rows further on.
+
+    Rows wrap around. The product needs at least WIDTH columns: a tile at its edge overlaps its neighbour.
+    """
+    rows, width = product.shape
+    near, far = min(side, width - WIDTH), min(side + WIDTH, width - WIDTH)
+    a = b = c = d = e = f = g = h = broadcast(0)
+    for k in range(start, stop):
+        x, y, i, at = load(right, k * width + near), load(right, k * width + far), np.uintp(top), np.uintp(k)
+        p, q, r, s = left[i, at], left[np.uintp(top + 1), at], left[np.uintp(top + 2), at], left[np.uintp(top + 3), at]
+        a, b, c, d = a + p * x, b + q * x, c + r * x, d + s * x
+        e, f, g, h = e + p * y, f + q * y, g + r * y, h + s * y
+    _store_row(product, top + down, rows, near, far, a, e)
+    _store_row(product, top + down + 1, rows, near, far, b, f)
+    _store_row(product, top + down + 2, rows, near, far, c, g)
+    _store_row(product, top + down + 3, rows, near, far, d, h)
+
+
+@njit(inline="always")
+def _store_row(product: np.ndarray, row: int, rows: int, near: int, far: int, first: Any, second: Any) -> None:
+    at = (row - rows if row >= rows else row) * product.shape[1]
+    store(product, at + near, first)
+    store(product, at + far, second)

@@ -13,6 +13,7 @@ from shoal.core.model import Device, Model
 from shoal.core.problem import Arrays
 from shoal.physics.burgers import Burgers, comoving_frame
 from shoal.physics.fields import LARGEST_GRID, answer
+from shoal.physics.frames import LARGEST_TRIGONOMETRIC, empty_frames, frames_cost, read_state, write_frame
 from shoal.physics.kernels.simd import WIDTH
 from shoal.physics.periodic import bounds, resample, roughness
 from shoal.physics.rollout import rollout
@@ -64,15 +65,17 @@ class BurgersSolver(Model):
 
     @property
     def fingerprint(self) -> str:
-        return (
-            f"{self.name} revision {self.revision}, refinement {self.refinement:g}"
-            + f", damping {self.damping:g}" * bool(self.damping)
-        )
+        parts = [f"{self.name} revision {self.revision}", f"refinement {self.refinement:g}"]
+        if self.damping:
+            parts.append(f"damping {self.damping:g}")
+        if self.problem.grid > LARGEST_TRIGONOMETRIC:
+            parts.append("interpolated locally")
+        return ", ".join(parts)
 
     def cost(self, times: Sequence[float]) -> float:
         points = min(max(2 / (_CELL_REYNOLDS * self.problem.viscosity), 32) * self.refinement, LARGEST_GRID)
         until = max(times[-1], _STRIDE)
-        return 1.2e-9 * points**3 * until**0.37 + 2e-5 * until / _STRIDE + 3e-9 * self.problem.grid**2 * len(times)
+        return 1.2e-9 * points**3 * until**0.37 + 2e-5 * until / _STRIDE + frames_cost(self.problem.grid, len(times))
 
     def check(self, times: Sequence[float]) -> None:
         if times and times[-1] > _LATEST_TIME:
@@ -90,12 +93,12 @@ class BurgersSolver(Model):
 
     def evaluate(self, inputs: Arrays, times: Sequence[float], device: Device = "cpu") -> Arrays:
         initial = inputs["initial"]
-        frames = np.empty((len(initial), len(times), *initial.shape[1:]), np.float32)
+        frames = empty_frames(initial, len(times))
         for state, trajectory in zip(initial, frames, strict=True):
             start = _Flow(state, np.zeros(2, int), roughness(state))
             try:
                 for index, flow in enumerate(rollout(start, times, _STRIDE, self._advance)):
-                    trajectory[index] = np.roll(resample(flow.velocity, self.problem.grid), flow.shift, (1, 2))
+                    write_frame(flow.velocity, trajectory[index], *flow.shift.tolist())
             except _Unresolved:
                 trajectory[:] = np.nan
         return answer(self.problem, frames)
@@ -115,7 +118,10 @@ class BurgersSolver(Model):
         frame, cells, speed = comoving_frame(flow.velocity, self.problem.grid, duration)
         points = self._points(flow.velocity, flow.roughness)
         while points <= LARGEST_GRID:
-            velocity = resample(flow.velocity, int(points), low_pass=True)
+            if self.problem.grid > LARGEST_TRIGONOMETRIC:
+                velocity = read_state(flow.velocity, int(points), flow.roughness)
+            else:
+                velocity = resample(flow.velocity, int(points), low_pass=True)
             steps = step_count(velocity, frame, viscosity, self.damping * speed.max(), duration)
             velocity = integrate(velocity, frame, viscosity, self.damping * speed.max(), duration, steps)
             rough, (low, high) = roughness(velocity), bounds(velocity)

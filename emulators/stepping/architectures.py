@@ -64,20 +64,20 @@ class Architecture(Protocol):
     ) -> Estimator:
         """The frames of `engine`, with estimates that err on the high side. What matters is which exceed `limit`."""
 
-    def cost(self, problem: FieldProblem, step: float, until: float) -> float:
+    def cost(self, problem: FieldProblem, step: float, times: Sequence[float]) -> float:
         """Nominal seconds per member on one core."""
 
 
-def resampled(states: np.ndarray, n: int, *, low_pass: bool = False) -> np.ndarray:
-    """(..., x, y) periodic fields on `n` points per side, as `resample` gives them."""
+def resampled(states: np.ndarray, n: int) -> np.ndarray:
+    """(..., x, y) periodic fields on `n` points per side."""
     if states.shape[-1] == n:
         return states
-    return resample(states.reshape(-1, *states.shape[-2:]), n, low_pass=low_pass).reshape(*states.shape[:-2], n, n)
+    return resample(states.reshape(-1, *states.shape[-2:]), n).reshape(*states.shape[:-2], n, n)
 
 
 def on_another_grid(run: Engine, grid: int, inner: int) -> Engine:
     """The engine that resamples states to `inner` points per side for `run`, and its frames back."""
-    return lambda initial, times: resampled(run(resampled(initial, inner, low_pass=True), times), grid)
+    return lambda initial, times: resampled(run(resampled(initial, inner), times), grid)
 
 
 def load_architecture(description: Mapping[str, Any]) -> Architecture:

@@ -129,7 +129,7 @@ class SteppingEmulator(Emulator):
         return self.problem.outputs
 
     def cost(self, times: Sequence[float]) -> float:
-        return self.architecture.cost(self.problem, self.card.step, max(times[-1], self.card.step))
+        return self.architecture.cost(self.problem, self.card.step, times)
 
     def check(self, times: Sequence[float]) -> None:
         """What the weights cannot do at all is refused first, and then what is merely out of range."""

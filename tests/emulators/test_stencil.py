@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 import shoal
+from shoal.emulators.stepping.architectures import load_architecture
 from shoal.emulators.stepping.networks.network import setting_tensors, torch_engine
 from shoal.emulators.stepping.stencil import sweep
 from shoal.physics.measures import relative_error
@@ -40,9 +43,11 @@ def test_matches_cole_hopf_at_any_time(viscosity, grid):
 def test_kernel_equals_the_torch_module(viscosity, grid, device, monkeypatch):
     model = shoal.load("burgers/stencil", viscosity=viscosity, grid=grid).model
     initial, times = states(3, grid=grid) * np.float32([1, 0.2, 0.7]).reshape(3, 1, 1, 1), [0.1, 0.23, 0.5]
-    module = torch_engine(model.architecture, model.trained, model.problem, model.card.step, model.weights, device)
+    architecture = load_architecture(model.card.network)
+    arguments = (model.trained, model.problem, model.card.step, model.weights)
+    kernel, module = architecture.engine(*arguments, "cpu"), torch_engine(architecture, *arguments, device)
     monkeypatch.setattr("shoal.emulators.stepping.stencil.module._MANY", 1)  # so that a GPU runs the compiled sweep
-    np.testing.assert_allclose(frames(model.evaluate({"initial": initial}, times)), module(initial, times), atol=5e-5)
+    np.testing.assert_allclose(kernel(initial, times), module(initial, times), atol=5e-5)
 
 
 def test_the_module_trains_on_the_formula_that_it_infers_with():
@@ -132,3 +137,83 @@ def test_a_coarsened_stencil_survives_shocks_far_thinner_than_a_cell():
 def test_an_impossible_refinement_is_refused(name, refinement):
     with pytest.raises(shoal.ShoalError, match="refinement"):
         shoal.load(f"burgers/{name}", refinement=refinement)
+
+
+@pytest.fixture
+def grids(monkeypatch):
+    """The points per side of every member's every stride."""
+    seen = []
+
+    def counted(batch, *arguments):
+        seen.extend([batch.shape[-1]] * len(batch))
+        return sweep.advance(batch, *arguments)
+
+    monkeypatch.setattr("shoal.emulators.stepping.stencil.architecture.advance", counted)
+    return seen
+
+
+@pytest.mark.parametrize("grid", [100, 251, 256])
+def test_on_a_fine_grid_usual_states_stay_on_coarse_ones_and_need_no_solver(grid, grids, monkeypatch):
+    initial = states(8, grid=grid, seed=14)
+    true = frames(shoal.load("burgers/solver", grid=grid).predict(initial, [0, *TIMES]))
+    monkeypatch.delattr("shoal.reference.burgers_solver.BurgersSolver.evaluate")
+    answer = frames(shoal.load("burgers/stencil", grid=grid).predict(initial, [0, *TIMES]))
+    assert set(grids) == {32, 48, 64}
+    assert relative_error(answer, true)[:, 1:].mean() < 0.005
+    np.testing.assert_array_equal(answer[:, 0], initial)
+
+
+@pytest.mark.parametrize("periods", [40, 64, 100])
+def test_detail_that_a_coarse_grid_cannot_hold_is_kept(periods, grids):
+    initial, times = states(1, grid=256, seed=15, amplitude=1), [0.0002, 0.1]
+    initial[0, 1] += 0.06 * np.cos(2 * np.pi * periods * np.arange(256) / 256)[:, None]
+    answer = frames(shoal.load("burgers/stencil", grid=256).predict(initial, times))
+    true = frames(shoal.load("burgers/solver", grid=256).predict(initial, times))
+    assert grids[0] > 2 * periods
+    assert relative_error(answer, true).max() < 0.01
+
+
+def test_a_frame_that_coarse_grids_get_wrong_is_refined_whatever_the_other_times():
+    x, y = np.meshgrid(*[2 * np.pi * np.arange(128) / 128] * 2, indexing="ij")
+    initial, times = 2.4 * np.float32([[np.sin(4 * (x + y)), -np.sin(4 * (x - y))]]), [0.025, 0.25, 1]
+    model = shoal.load("burgers/stencil", grid=128)
+    true = frames(shoal.load("burgers/solver", grid=128).predict(initial, times))
+    answer, unchecked = frames(model.predict(initial, times)), frames(model.model.evaluate({"initial": initial}, times))
+    assert relative_error(answer, true).max() < model.model.tolerance < relative_error(unchecked, true).max()
+    for place, time in enumerate(times):
+        np.testing.assert_array_equal(frames(model.predict(initial, time))[:, 0], answer[:, place])
+
+
+def test_a_members_grids_depend_on_neither_other_times_nor_other_members():
+    model, initial = (
+        shoal.load("burgers/stencil", grid=100),
+        states(3, grid=100) * np.float32([1.2, 1, 0.2]).reshape(3, 1, 1, 1),
+    )
+    together = frames(model.predict(initial, [0.07, 0.33, 0.4, 0.85]))
+    for member, (place, time) in enumerate([(1, 0.33), (2, 0.4), (3, 0.85)]):
+        np.testing.assert_array_equal(frames(model.predict(initial[member], time))[0, 0], together[member, place])
+
+
+@pytest.mark.parametrize("settings", [{}, {"grid": 100}, {"refinement": 0.5}])
+def test_a_gpu_takes_the_grids_that_a_cpu_does(settings, monkeypatch):
+    """The module runs on the CPU here, by the path that a GPU takes."""
+    monkeypatch.setattr(
+        "shoal.emulators.stepping.networks.network.torch_engine", lambda *given: torch_engine(*given[:-1], "cpu")
+    )
+    model = (
+        shoal.load("burgers/stencil", **settings).model.estimating() or shoal.load("burgers/stencil", **settings).model
+    )
+    inputs, times = {"initial": states(2, grid=model.problem.grid)}, [0, 0.13, 0.6]
+    np.testing.assert_allclose(
+        frames(model.evaluate(inputs, times, "cuda")), frames(model.evaluate(inputs, times)), atol=5e-5
+    )
+
+
+def test_a_card_that_promises_more_than_coarse_grids_give_keeps_the_full_one(grids):
+    model = shoal.load("burgers/stencil", grid=96).model
+    exacting = replace(model, card=replace(model.card, worst_error=0.005))
+    exacting.evaluate({"initial": states(1, grid=96)}, [1])
+    assert set(grids) == {96}
+    # Stores of runs on the full grid are continued by those alone.
+    assert "," not in exacting.fingerprint + shoal.load("burgers/stencil").model.fingerprint
+    assert "own grids" in model.fingerprint

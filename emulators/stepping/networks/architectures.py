@@ -80,8 +80,8 @@ class _Convolutional:
 
         return estimate
 
-    def cost(self, problem: FieldProblem, step: float, until: float) -> float:
-        return self.operations() * problem.grid**2 * until / step / _OPERATIONS_PER_SECOND
+    def cost(self, problem: FieldProblem, step: float, times: Sequence[float]) -> float:
+        return self.operations() * problem.grid**2 * max(times[-1], step) / step / _OPERATIONS_PER_SECOND
 
 
 def _inner_grid(trained: FieldProblem, problem: FieldProblem) -> int:

@@ -22,6 +22,10 @@ and the bound must allow for that. In a random field they meet it in all ways, s
 predict well, and about a third of the bound. A small network gives the mean μ and the deviation σ of its logarithm, and
 the estimate is exp(μ + 3σ + max(d − 6, 0)/2). Here d is the Mahalanobis distance of the frame's `features` from those
 of random fields, which is usually about 4. Past `RADIUS` only the bound counts. `benchmarks/fit_estimate.py` fits it.
+
+**Where the grid has been coarsened,** the bound takes each frame on its own grid. The regression takes the run as if it
+had all been on the present one, and counts only if the flow was disordered on the first. A frame that is interpolated
+to the problem's grid also errs between its points, by a multiple of its ringing and ripple.
 """
 
 import json
@@ -47,6 +51,7 @@ from shoal.emulators.stepping.stencil.norms import (
     norms,
 )
 from shoal.physics.kernels.halo import allocate
+from shoal.physics.periodic import resample
 from shoal.physics.rollout import SAME_TIME
 
 # Three affine maps, each with its offset as the last row: one that whitens the features, and the network's layers.
@@ -55,6 +60,8 @@ REGRESSION = Path(__file__).with_name("regression.json")
 RADIUS = 11.0
 # No σ is below this, so that a fit cannot be overconfident.
 LEAST_DEVIATION = 0.03
+# The error of interpolation, over the ringing and ripple of the state.
+_BETWEEN_POINTS = 1.5
 
 
 def with_strides(times: Sequence[float], stride: float) -> tuple[list[float], np.ndarray]:
@@ -65,13 +72,26 @@ def with_strides(times: Sequence[float], stride: float) -> tuple[list[float], np
 
 
 def estimate_errors(
-    initial: np.ndarray, frames: np.ndarray, times: np.ndarray, stride: float, viscosity: float
+    start: np.ndarray, states: Sequence[np.ndarray], times: Sequence[float], stride: float, viscosity: float, grid: int
 ) -> np.ndarray:
-    """The (member, time) relative errors of `frames`, whose `times` come from `with_strides`.
+    """The relative error of one member at each time.
 
     A time between two strides branches off the earlier one, so its estimate does not depend on the other times.
+
+    Args:
+        start: Its first state, on the grid of its first stride.
+        states: Its state at each time, on that grid or a coarser one.
+        times: Those of `with_strides`.
+        stride: The length of a stride.
+        viscosity: The problem's.
+        grid: The points per side to which the states are interpolated.
     """
-    return _estimate(initial, frames, times, stride, viscosity, *_regression())
+    first, points = start.shape[-1], [state.shape[-1] for state in states]
+    padded = allocate(first)
+    starts = {n: norms(resample(start, n, low_pass=True), viscosity, padded) for n in {first, *points}}
+    present = np.array([norms(state, viscosity, padded) for state in states])
+    course = (np.array([starts[n] for n in points]), present, np.array(points), np.array(times, float))
+    return _estimate(starts[first], first, *course, stride, viscosity, grid, *_regression())
 
 
 @cache
@@ -81,43 +101,48 @@ def _regression() -> list[np.ndarray]:
 
 @njit(cache=True, nogil=True)
 def _estimate(
-    initial: np.ndarray,
-    frames: np.ndarray,
+    start: np.ndarray,
+    first: int,
+    coarsened: np.ndarray,
+    present: np.ndarray,
+    points: np.ndarray,
     times: np.ndarray,
     stride: float,
     viscosity: float,
+    grid: int,
     whitening: np.ndarray,
     hidden: np.ndarray,
     output: np.ndarray,
 ) -> np.ndarray:
-    n = initial.shape[-1]
-    padded, errors = allocate(n), np.zeros(frames.shape[:2])
-    for member in range(len(initial)):
-        start = norms(initial[member], viscosity, padded)
-        curved, rough = math.hypot(start[BEND], start[SWAY]), math.hypot(start[RINGING], start[RIPPLE])
-        steep, caution = math.hypot(start[FRONT], start[SLIP]), max(1.0, start[SPEED] / (8 * viscosity * n))
-        fading = math.sqrt((0.8 * curved) ** 2 + (2.2 * rough) ** 2 + (0.9 * steep) ** 2)
-        lasting = math.hypot(0.1 * curved, 0.16 * steep)
-        time_before, spread_before, carried_before, bound_before = 0.0, start[SPREAD], 0.0, fading
-        for index, time in enumerate(times):
-            if time <= SAME_TIME:
-                continue
-            now = norms(frames[member, index], viscosity, padded)
-            cells = now[SPEED] * (time - time_before) * n
-            left = _share(now[SPREAD], spread_before)
-            carried = left * carried_before + cells * math.hypot(0.025 * now[SLIP], 0.0015 * now[SHEAR])
-            own = math.hypot(0.46 * now[FRONT], 1.95 * now[RIPPLE])
-            bound = math.sqrt(own**2 + (fading * _share(now[SPREAD], start[SPREAD])) ** 2 + lasting**2 + carried**2)
-            bound = math.hypot(bound, (1 - left) * math.sqrt(left) * bound_before)
-            if abs(time - stride * round(time / stride)) <= SAME_TIME:
-                time_before, spread_before, carried_before, bound_before = time, now[SPREAD], carried, bound
-            error, white = caution * bound, _affine(features(start, now, time, viscosity, n), whitening)
-            distance = math.sqrt((white**2).sum())
-            if distance < RADIUS:
-                mean, log_deviation = _affine(np.maximum(_affine(white, hidden), 0), output)
-                margin = 3 * (math.exp(log_deviation) + LEAST_DEVIATION) + max(distance - 6, 0) / 2
-                error = min(error, start[SPREAD] * math.exp(mean + margin))
-            errors[member, index] = error / (now[SIZE] + 1e-30)
+    """`start` has the first state's norms on its grid of `first` points, and `coarsened` on that of each time."""
+    errors = np.zeros(len(times))
+    curved, rough = math.hypot(start[BEND], start[SWAY]), math.hypot(start[RINGING], start[RIPPLE])
+    steep, caution = math.hypot(start[FRONT], start[SLIP]), max(1.0, start[SPEED] / (8 * viscosity * first))
+    fading = math.sqrt((0.8 * curved) ** 2 + (2.2 * rough) ** 2 + (0.9 * steep) ** 2)
+    lasting = math.hypot(0.1 * curved, 0.16 * steep)
+    time_before, spread_before, carried_before, bound_before, disordered = 0.0, start[SPREAD], 0.0, fading, False
+    for index, time in enumerate(times):
+        if time <= SAME_TIME:
+            continue
+        now, n = present[index], points[index]
+        cells = now[SPEED] * (time - time_before) * n
+        left = _share(now[SPREAD], spread_before)
+        carried = left * carried_before + cells * math.hypot(0.025 * now[SLIP], 0.0015 * now[SHEAR])
+        own = math.hypot(0.46 * now[FRONT], 1.95 * now[RIPPLE])
+        bound = math.sqrt(own**2 + (fading * _share(now[SPREAD], start[SPREAD])) ** 2 + lasting**2 + carried**2)
+        bound = math.hypot(bound, (1 - left) * math.sqrt(left) * bound_before)
+        error, white = caution * bound, _affine(features(coarsened[index], now, time, viscosity, n), whitening)
+        distance = math.sqrt((white**2).sum())
+        if distance < RADIUS and (n == first or disordered):
+            mean, log_deviation = _affine(np.maximum(_affine(white, hidden), 0), output)
+            margin = 3 * (math.exp(log_deviation) + LEAST_DEVIATION) + max(distance - 6, 0) / 2
+            error = min(error, start[SPREAD] * math.exp(mean + margin))
+        if n % grid:
+            error = math.hypot(error, _BETWEEN_POINTS * math.hypot(now[RINGING], now[RIPPLE]))
+        errors[index] = error / (now[SIZE] + 1e-30)
+        if abs(time - stride * round(time / stride)) <= SAME_TIME:
+            time_before, spread_before, carried_before, bound_before = time, now[SPREAD], carried, bound
+            disordered = distance < RADIUS if n == first else disordered
     return errors
 
 

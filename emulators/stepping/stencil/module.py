@@ -8,7 +8,18 @@ from torch import Tensor, nn
 
 from shoal.emulators.stepping.networks.network import Network, Settings
 from shoal.emulators.stepping.stencil import sweep as formula
-from shoal.emulators.stepping.stencil.sweep import BIAS, EVEN_IN, EVEN_OUT, ODD_IN, ODD_OUT, OVERSHOOT, ROW, Values
+from shoal.emulators.stepping.stencil.sweep import (
+    BIAS,
+    DIFFUSION_IN,
+    EVEN_IN,
+    EVEN_OUT,
+    ODD_IN,
+    ODD_OUT,
+    OVERSHOOT,
+    ROW,
+    SCALES,
+    Values,
+)
 
 if TYPE_CHECKING:
     from shoal.emulators.stepping.stencil.architecture import StencilArchitecture
@@ -44,8 +55,9 @@ class Stencil(Network):
 
         sweep = _compiled(self.training) if states.is_cuda and (self.training or len(states) >= _MANY) else _sweep
         u, v = (states[:, axis] - frame[:, axis, None, None] for axis in (0, 1))
+        rows = self.rows * self.rows.new_tensor(SCALES)
         for index, (courant, diffusion) in enumerate(zip(courants, diffusions, strict=True)):
-            constants = (courant.clone(), diffusion.clone(), self.rows, limit if self.training else None)
+            constants = (courant.clone(), diffusion.clone(), rows, limit if self.training else None)
             if index % 2 == 0:
                 u, v = sweep(u, v, -2, *constants)
             else:
@@ -62,7 +74,10 @@ def _sweep(
     """In training, a `limit` on speeds keeps gradients finite while the weights are still unstable."""
     d_along, d_across = (formula.differences(tuple(q.roll(2 - k, dim) for k in range(6))) for q in (along, across))
     even, odd = formula.features(d_along, cells, diffusion)
-    learned = formula.corrections(even, odd, rows) if limit is None else _corrections(even, odd, rows)
+    if limit is None:
+        learned = formula.corrections(even, odd, rows, [row[BIAS] + row[DIFFUSION_IN] * diffusion for row in rows])
+    else:
+        learned = _corrections(even, odd, rows)
     weights = formula.stencil(even, odd, learned)
     (u_behind, u_ahead), (v_behind, v_ahead) = formula.shares(d_along, weights), formula.shares(d_across, weights)
     along, across = along + u_behind + u_ahead.roll(1, dim), across + v_behind + v_ahead.roll(1, dim)
