@@ -2,7 +2,7 @@
 
 The trigonometric interpolant between n and N points per side costs n N² operations, which on a large grid is more than
 the model's own work. There a spline takes its place: Σ cᵢⱼ φ(x − i) φ(y − j) in cells, with the c that meet the state's
-values. φ is the cubic B-spline plus 1/42 of its second derivative (O-MOMS, of Blu, Thévenaz and Unser), which spans
+values. φ is the cubic B-spline plus 1/42 of its second derivative (the O-MOMS kernel), which spans
 four points and errs by about 1e-4 on a wave of eight points.
 """
 
