@@ -15,7 +15,7 @@ from shoal.reference.burgers_kernel import integrate
 
 # Per point: a sweep of the stencil without its network, and each pair of units; an Euler step of the solver; and a
 # time step of the levee's solver, of which the dispersive part acts on the sea's three quarters.
-SWEEP, PAIR, EULER, LEVEE_STEP = 130, 29, 3 * 28 + 4, 3 * 380 + 0.75 * 215
+SWEEP, PAIR, EULER, LEVEE_STEP = 117, 29, 3 * 28 + 4, 3 * 380 + 0.75 * 215
 
 use_one_core()
 
