@@ -12,6 +12,17 @@ class OutOfRange(ShoalError):
     """An emulator could answer, but was never measured there."""
 
 
+class TrialFailed(ShoalError):
+    """A model failed on every member that it was tried on. Its `detail` may quote logs, which a server keeps back."""
+
+    def __init__(self, summary: str, detail: str) -> None:
+        super().__init__(summary, detail)
+        self.summary, self.detail = summary, detail
+
+    def __str__(self) -> str:
+        return f"{self.summary}. {self.detail}"
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The tail of a message about an unknown name: its likely spelling, or else all the choices."""
     choices = sorted(known)

@@ -1,5 +1,6 @@
 """Numbers as tables spell them: with either decimal mark, grouped in thousands, or with Fortran's exponents."""
 
+import re
 from collections.abc import Mapping
 from functools import cache
 
@@ -15,7 +16,18 @@ _PLAIN = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _LEAD = r"[+-]?[1-9]\d{0,2}"
 _SPACE = "[ '’\u00a0\u2009\u202f]"
 _AMBIGUOUS = "its mark is ambiguous; write 1250 for a thousand, or else 1.2500"
+# Fortran's exponents: with D, and with no letter, to make room for a third digit.
+_FORTRAN = (r"^([^a-zA-Z]+)[dD]([+-]?\d+)$", r"^([+-]?\d?\.\d+)([+-][1-3]\d\d)$")
 _OTHER = {".": ",", ",": "."}
+
+
+def program_number(text: str) -> float | None:
+    """One number as a program prints it, with a decimal point, or None. It may be NaN or infinite."""
+    try:
+        return None if "_" in text else float(text)
+    except ValueError:
+        spellings = (re.sub(exponent, r"\1e\2", text.strip()) for exponent in _FORTRAN)
+        return next((float(plain) for plain in spellings if re.fullmatch(_PLAIN, plain)), None)
 
 
 def _grouped(mark: str) -> str:
@@ -28,9 +40,9 @@ def _tidy(column: pd.Series) -> pd.Series:
     texts = column.str.strip()
     if texts.str.fullmatch(NUMBER).all():
         return texts
-    texts = texts.str.replace("−", "-").str.replace(r"^([^a-zA-Z]+)[dD]([+-]?\d+)$", r"\1e\2", regex=True)
-    # Fortran drops the letter to make room for a third digit.
-    texts = texts.str.replace(r"^([+-]?\d?\.\d+)([+-][1-3]\d\d)$", r"\1e\2", regex=True)
+    texts = texts.str.replace("−", "-")
+    for exponent in _FORTRAN:
+        texts = texts.str.replace(exponent, r"\1e\2", regex=True)
     spaced = texts.str.fullmatch(rf"{_LEAD}(?:{_SPACE}\d{{3}})+(?:[.,]\d*)?")
     return texts.mask(spaced, texts.str.replace(_SPACE, "", regex=True)) if spaced.any() else texts
 

@@ -1,0 +1,97 @@
+"""Running a command under a supervisor, which no process that it starts can outlive."""
+
+import contextlib
+import errno
+import json
+import os
+import queue
+import socket
+import subprocess
+import sys
+import tempfile
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from shoal.core.errors import ShoalError
+from shoal.core.interruption import stop_if_abandoned
+from shoal.reference.program import supervisor
+
+_SECONDS_BETWEEN_LOOKS, _SECONDS_TO_EXIT = 0.05, 10.0
+_CAUSES = {
+    errno.ENOENT: "it, or the interpreter on its first line, is missing; a script must have Unix line ends",
+    errno.EACCES: "it may not be executed: run chmod +x on it, and see that TMPDIR's disk allows programs",
+    errno.ENOEXEC: "it is no program for this machine: a script needs a first line such as #!/bin/sh",
+}
+
+
+class Launcher:
+    """It runs one command at a time. `scratch` is a folder that lasts as long as it does."""
+
+    def __init__(self) -> None:
+        self.scratch = Path(tempfile.mkdtemp(prefix="shoal-program-")).resolve()
+        self._channel, theirs = socket.socketpair()
+        with theirs:
+            command = [sys.executable, "-P", supervisor.__file__, str(theirs.fileno()), self.scratch]
+            quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+            subprocess.run(command, pass_fds=[theirs.fileno()], start_new_session=True, check=True, **quiet)  # type: ignore[call-overload]
+        self._channel.settimeout(_SECONDS_BETWEEN_LOOKS)
+        self.close = weakref.finalize(self, _close, self._channel, os.getpid())
+
+    def run(
+        self, command: Sequence[str], folder: Path, environment: Mapping[str, str], stdin: str | None, timeout: float
+    ) -> int | None:
+        """The exit status, or None after the `timeout`. The logs are the files `stdout` and `stderr` in `folder`."""
+        request = {"command": command, "folder": str(folder), "environment": environment, "stdin": stdin}
+        try:
+            self._channel.settimeout(None)
+            self._channel.sendall(json.dumps(request | {"timeout": timeout}).encode() + b"\n")
+            reply = json.loads(self._receive())
+        except (ConnectionError, json.JSONDecodeError):
+            raise ShoalError(f"the process that watches {command[0]} was killed: the same command resumes") from None
+        if "error" in reply:
+            raise ShoalError(f"{command[0]} cannot be started: {_CAUSES.get(reply['error'], os.strerror(reply['error']))}")
+        return reply["status"]
+
+    def _receive(self) -> bytes:
+        self._channel.settimeout(_SECONDS_BETWEEN_LOOKS)
+        while True:
+            with contextlib.suppress(TimeoutError):
+                return self._channel.recv(4096)
+            stop_if_abandoned()
+
+
+def _close(channel: socket.socket, owner: int) -> None:
+    """Returns once the supervisor has ended everything. Closing is not enough, as a fork may hold a copy."""
+    with channel, contextlib.suppress(OSError):
+        if os.getpid() == owner:
+            channel.shutdown(socket.SHUT_WR)
+            channel.settimeout(_SECONDS_TO_EXIT)
+            while channel.recv(4096):
+                pass
+
+
+_idle: queue.SimpleQueue[Launcher] = queue.SimpleQueue()
+
+
+def _forget() -> None:
+    global _idle
+    _idle = queue.SimpleQueue()
+
+
+os.register_at_fork(after_in_child=_forget)
+
+
+@contextlib.contextmanager
+def launcher() -> Iterator[Launcher]:
+    """One that nobody else is using. After any error or interrupt it is closed, which ends what it was running."""
+    try:
+        taken = _idle.get_nowait()
+    except queue.Empty:
+        taken = Launcher()
+    try:
+        yield taken
+    except BaseException:
+        taken.close()
+        raise
+    _idle.put(taken)

@@ -1,0 +1,138 @@
+"""The process that runs one worker's programs, and ends all that they started. This file is also its script.
+
+It is an orphan in a session of its own, so that whatever kills the worker spares it, and it adopts the programs'
+orphans, so that none can slip away. When its channel closes it ends them, deletes its folder, and exits.
+"""
+
+import contextlib
+import ctypes
+import json
+import math
+import os
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+# A launcher such as srun needs a moment, after SIGTERM, to end its ranks on other machines.
+_SECONDS_TO_END = 2.0
+# What a program has left running is waited for until it has been idle for this long.
+_SECONDS_IDLE = 0.3
+
+STDOUT, STDERR = "stdout", "stderr"
+
+
+class _Supervisor:
+    def __init__(self, channel: socket.socket) -> None:
+        self._channel, self._prctl = channel, ctypes.CDLL(None).prctl
+        self._prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        self._signals, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.signal(signal.SIGTERM, lambda *_: channel.shutdown(socket.SHUT_RDWR))
+
+    def run(
+        self, command: list[str], folder: str, environment: dict[str, str], stdin: str | None, timeout: float
+    ) -> dict[str, Any]:
+        """Its exit `status`, which is None after a timeout, or else the `error` that kept it from starting."""
+        deadline = time.monotonic() + timeout
+        try:
+            with (
+                Path(folder, stdin or os.devnull).open("rb") as given,
+                Path(folder, STDOUT).open("wb") as out,
+                Path(folder, STDERR).open("wb") as errors,
+            ):
+                program = subprocess.Popen(
+                    command,
+                    cwd=folder,
+                    env=environment,
+                    stdin=given,
+                    stdout=out,
+                    stderr=errors,
+                    start_new_session=True,
+                    preexec_fn=lambda: self._prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0),
+                )
+        except OSError as error:
+            return {"error": error.errno}
+        try:
+            while program.poll() is None and time.monotonic() < deadline:
+                self._wait(deadline - time.monotonic())
+            finished = program.returncode is not None and (program.returncode or self._settles(folder, deadline))
+            return {"status": program.returncode if finished else None}
+        finally:
+            self._end_all()
+            program.poll()
+
+    def _wait(self, seconds: float) -> None:
+        """Until a child ends. The worker sends nothing during a run, so a readable channel is a closed one."""
+        ready, _, _ = select.select([self._signals, self._channel], [], [], min(max(seconds, 0), 3600))
+        if self._channel in ready:
+            raise EOFError
+        if ready:
+            os.read(self._signals, 4096)
+
+    def _settles(self, folder: str, deadline: float) -> bool:
+        """Whether the work that a program has left in the background ends in time. An idle daemon is no work."""
+        before, since = None, -math.inf
+        while _has_children():
+            if (now := time.monotonic()) > deadline:
+                return False
+            activity, writing = _activity(folder)
+            if activity != before or writing:
+                before, since = activity, now
+            elif now - since > _SECONDS_IDLE:
+                break
+            self._wait(_SECONDS_IDLE / 3)
+        return True
+
+    def _end_all(self) -> None:
+        deadline, told = time.monotonic() + _SECONDS_TO_END, set[psutil.Process]()
+        while _has_children():
+            late = time.monotonic() > deadline
+            for process in psutil.Process().children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    if late or process not in told:
+                        process.send_signal(signal.SIGKILL if late else signal.SIGTERM)
+                        told.add(process)
+            time.sleep(0.005)
+
+
+def _has_children() -> bool:
+    """Those that have ended are collected first."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _activity(folder: str) -> tuple[dict[int, float], bool]:
+    """The CPU seconds of each descendant, and whether any has a file of the run open, other than its logs."""
+    seconds, writing, logs = {}, False, (f"{folder}/{STDOUT}", f"{folder}/{STDERR}")
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            seconds[process.pid] = sum(process.cpu_times()[:2])
+            writing |= any(f.path.startswith(f"{folder}/") and f.path not in logs for f in process.open_files())
+    return seconds, writing
+
+
+def _serve(descriptor: int, scratch: str) -> None:
+    channel = socket.socket(fileno=descriptor)
+    supervisor = _Supervisor(channel)
+    with contextlib.suppress(EOFError, ConnectionError):
+        for line in channel.makefile("rb"):
+            channel.sendall(json.dumps(supervisor.run(**json.loads(line))).encode())
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+if __name__ == "__main__" and not os.fork():
+    _serve(int(sys.argv[1]), sys.argv[2])
