@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, cast
 
 import numpy as np
 
+from shoal.core.layout import Layout
 from shoal.core.problem import Arrays, Problem, Variable, as_json
 from shoal.core.progress import Report, silent
 from shoal.core.residuals import Residuals
@@ -59,7 +60,7 @@ class Trial:
     """The `count` members that a model is about to answer, of which `take` gives the inputs of any range.
 
     One member may take `timeout` seconds, and `losses` of a batch may crash or hang. `memory` holds what earlier
-    trials have shown, as JSON values, and takes what this one shows.
+    trials have shown, as JSON values, and takes what this one shows. `layouts` label some of the inputs.
     """
 
     take: Callable[[range], Arrays]
@@ -68,6 +69,7 @@ class Trial:
     losses: float = math.inf
     memory: dict[str, Any] | None = None
     report: Report = silent
+    layouts: Mapping[str, Layout] = field(default_factory=dict)
 
 
 class Model:
@@ -121,7 +123,7 @@ class Model:
 
     def outputs(self, times: Sequence[float]) -> Mapping[str, Variable]:
         """Those of its problem's outputs that it gives."""
-        return {name: v for name, v in self.problem.outputs.items() if times or "time" not in v.dims}
+        return {name: v for name, v in self.problem.outputs.items() if times or not v.is_timed}
 
     def check(self, times: Sequence[float]) -> None:
         """Raise ShoalError unless it covers its problem's settings and these times, if there are any."""

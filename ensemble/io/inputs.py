@@ -94,8 +94,9 @@ def check_times(problem: Problem, times: ArrayLike | None) -> tuple[float, ...]:
         if not problem.default_times:
             return ()
         times = problem.default_times
-    if not any("time" in variable.dims for variable in problem.outputs.values()):
-        raise ShoalError(f"{problem.name} has no outputs over time: drop times")
+    if not any(variable.is_timed for variable in problem.outputs.values()):
+        own = "time" in problem.coordinates(())
+        raise ShoalError(f"{problem.name} has {'times of its own' if own else 'no outputs over time'}: drop times")
     try:
         values = np.array(times, float).ravel()
     except (TypeError, ValueError):
@@ -147,6 +148,8 @@ def check_array(problem: Problem, name: str, given: Any) -> np.ndarray:
     """One input or uncertain setting, without labels. Single numbers that are integers stay so."""
     variable, coordinates = problem.inputs.get(name, Variable((), "float64", name)), problem.coordinates(())
     array = plain(name, given)
+    if variable.is_text and array.ndim <= 1 and array.size:
+        return np.array(np.atleast_1d(array).tolist(), str)
     if array.dtype.kind not in "fiu":
         raise ShoalError(f"'{name}' holds {array.dtype} values: give real numbers")
     free = zip(reversed(variable.dims), (*reversed(array.shape), 1), strict=False)

@@ -71,7 +71,8 @@ class Evaluation:
     def _too_many(self, failed: int, total: int, max_failed: float) -> ShoalError:
         member = int(np.argmax(self.group.status() == Status.FAILED))
         inputs = member_inputs(self.plan.points, member)
-        numbers = ", ".join(f"{name} = {values.item():.6g}" for name, values in inputs.items() if values.size == 1)
+        single = {name: values.item() for name, values in inputs.items() if values.size == 1}
+        numbers = ", ".join(f"{name} = {v if isinstance(v, str) else format(v, '.6g')}" for name, v in single.items())
         reasons = "; ".join(f"{count:,} × {reason}" for reason, count in self.commonest_reasons().items())
         where = "" if self.group.name == "members" else f" in the {self.group.name} runs"
         return ShoalError(

@@ -133,6 +133,6 @@ class Plan:
         for name, values in member_inputs(self.points).items():
             declared = problem.inputs.get(name, Variable((), "float64", name.replace("_", " ")))
             dims = (*(axis.name for axis in self.points.axes if name in axis.inputs), *declared.dims)
-            inputs[name] = dataclasses.replace(declared, dims=dims, dtype=values.dtype.name)
+            inputs[name] = dataclasses.replace(declared, dims=dims, dtype=str(values.dtype))
             coordinates = {dim: np.arange(size) for dim, size in zip(dims, values.shape[1:], strict=True)} | coordinates
         return inputs, coordinates

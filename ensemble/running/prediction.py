@@ -25,7 +25,7 @@ from shoal.core.model import (
     fill,
     rows_of,
 )
-from shoal.core.problem import Arrays, member_bytes, settings_of
+from shoal.core.problem import Arrays, dimension_attributes, member_bytes, settings_of
 from shoal.emulators.devices import DeviceChoice, choose_device
 from shoal.ensemble.io.inputs import check_inputs, check_times, name_members, read_arrays
 from shoal.ensemble.io.tables import Table
@@ -88,16 +88,14 @@ class Predictor:
 
 def label(model: Model, outputs: Arrays, times: Sequence[float]) -> xr.Dataset:
     described = model.outputs(times)
-    variables = {
-        name: (("member", *v.dims), outputs[name], {"long_name": v.description}) for name, v in described.items()
-    }
+    variables = {name: (("member", *v.dims), outputs[name], v.attributes) for name, v in described.items()}
     reasons = {"reason": ("member", outputs["reason"])} if "reason" in outputs else {}
-    used = {dim for variable in described.values() for dim in variable.dims}
+    labels = model.problem.coordinates(times)
     # netCDF's attributes cannot be booleans or nested.
     settings = {k: v if type(v) in (int, float, str) else json.dumps(v) for k, v in settings_of(model.problem).items()}
     return xr.Dataset(
         variables | {"status": (("member",), outputs["status"], STATUS_FLAGS)},
-        {dim: labels for dim, labels in model.problem.coordinates(times).items() if dim in used} | reasons,
+        {dim: (dim, labels[dim], units) for dim, units in dimension_attributes(described).items()} | reasons,
         {"shoal_model": model.name, "model_hash": model.fingerprint, **settings},
     )
 

@@ -61,7 +61,7 @@ def _replay(plan: Plan, group: Group, wanted: float) -> str | None:
         return f"its output '{name}' has changed"
     stored, kept = held.isel(member=rows), plan.inputs.keys() <= plan.kept.keys()
     inputs = (
-        {n: stored[n].values for n in plan.inputs}
+        {n: stored[n].values.astype(v.dtype) for n, v in plan.inputs.items()}
         if kept
         else next(Subset(plan.points, rows).inputs(range(len(rows)), count))
     )
