@@ -16,5 +16,7 @@ dependencies:
   - pandas
   - matplotlib-base
   - prometheus
+  # The simulator of examples/circuit.
+  - ngspice-exe
   # The S3 server that stores are tested against.
   - seaweedfs

@@ -39,7 +39,7 @@ def models() -> None:
 @app.command()
 def predict(
     model: Annotated[
-        str, Argument(help="A name from `shoal models`, a folder from `shoal train`, or module:function.")
+        str, Argument(help="A name from `shoal models`, a folder from `shoal train`, a model file, or module:function.")
     ],
     inputs: Annotated[
         Path, Argument(metavar="INPUT", help="Initial states (.npy, .nc, .h5, ...) or a table (.csv, .xlsx, ...).")
@@ -88,6 +88,29 @@ def run(
     with progress_bars() as progress:
         tree = shoal.run(study, out, workers=workers, device=device, address=address, progress=progress)
     show_study(tree, out, plot)
+
+
+@app.command()
+def rerun(
+    study: Annotated[Path, Argument(help="A YAML study of a program.")],
+    member: Annotated[int, Argument(min=0, help="Its index in the store.")],
+    out: Annotated[Path | None, Option(help="A new folder for its files. [default: member-INDEX]")] = None,
+    design: Annotated[int, Option(min=0, help="Its row in the table of designs.")] = 0,
+) -> None:
+    """Run one member of a program by hand, and keep its folder."""
+    import numpy as np
+
+    from shoal.ensemble.methods.study import study_type
+    from shoal.ensemble.running.prediction import rerun_member
+    from shoal.ensemble.spec.documents import read
+
+    out = out or Path(f"member-{member}")
+    outputs, reason = rerun_member(*read(study_type(), study), member, design, out)
+    for name, values in outputs.items():
+        print(f"{name}: {np.array2string(np.asarray(values), threshold=12, precision=10)}")
+    print(f"Folder: {out}")
+    if reason:
+        raise ShoalError(f"member {member} {reason}")
 
 
 @app.command()

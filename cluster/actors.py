@@ -45,11 +45,13 @@ class ActorPool(ThreadPoolExecutor):
     """Each thread waits on one call to whichever actor is free. An actor joins when it has started.
 
     There are `count` actors of `cpus` each. For tasks of another size they give way to as many as fit in their place.
+    They share GPUs by `gpus_each`, unless a task needs whole ones to itself.
     """
 
     def __init__(self, count: int, cpus: int, gpus_each: float, device: DeviceChoice) -> None:
         super().__init__(count * cpus)
         self._room, self._cpus, self._gpus_each = count * cpus, cpus, gpus_each
+        self._own_gpus = 0
         self._template: Any = ray.remote(EnsembleActor)
         self._arguments = (device if gpus_each else "cpu", Path.cwd())
         self._actors: set[Any] = set()
@@ -91,19 +93,20 @@ class ActorPool(ThreadPoolExecutor):
         return super().submit(self._call, "call", function, *arguments)
 
     def map(  # type: ignore[override]
-        self, task: Callable[[Item, Device], Result], items: Iterable[Item], cpus: int = 1
+        self, task: Callable[[Item, Device], Result], items: Iterable[Item], cpus: int = 1, gpus: int = 0
     ) -> Generator[Result, None, None]:
-        if cpus != self._cpus:
-            self._resize(cpus)
+        if (cpus, gpus) != (self._cpus, self._own_gpus):
+            self._resize(cpus, gpus)
         shared, submit = [ray.put(task)], super().submit
         return results([submit(self._call, "apply", shared, item) for item in items])
 
-    def _resize(self, cpus: int) -> None:
-        check_room(cpus)
+    def _resize(self, cpus: int, gpus: int) -> None:
+        """Actors for which there is no GPU wait, in case one comes free."""
+        check_room(cpus, gpus)
         with self._starting:
             for actor in self._actors:
                 ray.kill(actor)
-            self._actors, self._cpus, self._free = set(), cpus, queue.SimpleQueue()
+            self._actors, self._cpus, self._own_gpus, self._free = set(), cpus, gpus, queue.SimpleQueue()
         for _ in range(max(1, self._room // cpus)):
             self._start_actor()
 
@@ -119,7 +122,9 @@ class ActorPool(ThreadPoolExecutor):
         with self._starting:
             self._actors.discard(replacing)
             if not self._closed:
-                actor = self._template.options(num_cpus=self._cpus, num_gpus=self._gpus_each).remote(*self._arguments)
+                actor = self._template.options(num_cpus=self._cpus, num_gpus=self._own_gpus or self._gpus_each).remote(
+                    *self._arguments
+                )
                 self._actors.add(actor)
                 actor.ready.remote().future().add_done_callback(lambda _, free=self._free: free.put(actor))
 
@@ -146,10 +151,12 @@ class ActorPool(ThreadPoolExecutor):
 
 
 @contextmanager
-def actor_pool(workers: int | None, cpus_each: int, device: DeviceChoice, address: str | None) -> Iterator[ActorPool]:
+def actor_pool(
+    workers: int | None, cpus_each: int, device: DeviceChoice, address: str | None, own_gpus: int = 0
+) -> Iterator[ActorPool]:
     """By default one actor per GPU, or else as many as the CPUs hold. More actors than GPUs share them."""
-    with connect(address, (workers or 1) * cpus_each, device):
-        check_room(cpus_each)
+    with connect(address, (workers or 1) * cpus_each, device, all_gpus=bool(own_gpus)):
+        check_room(cpus_each, own_gpus)
         cpus, gpus = capacity(device)
         count = workers or gpus or max(cpus // cpus_each, 1)
         pool = ActorPool(count, cpus_each, 1 / math.ceil(count / gpus) if gpus else 0, device)

@@ -4,6 +4,7 @@ import json
 import modulefinder
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,11 +16,14 @@ import numpy as np
 from shoal.core.errors import ShoalError
 from shoal.emulators.folder import CHECKPOINT
 from shoal.ensemble.running import catalogue
+from shoal.ensemble.spec.model_file import is_model_file, read_model_file
 from shoal.ensemble.spec.references import MODEL_KEYS, is_reference
 from shoal.ensemble.store.paths import is_remote
 
 DOCUMENT = "shoal-job.yaml"
 
+# The files that may be executed, which Ray's archive forgets.
+_PROGRAMS = "shoal-programs.json"
 _LARGEST = 450 * 2**20
 
 
@@ -36,7 +40,20 @@ def pack(document: Mapping[str, Any], base: Path, folder: Path) -> None:
         if source.is_dir():
             shutil.copytree(source, folder / name, ignore=shutil.ignore_patterns(CHECKPOINT), dirs_exist_ok=True)
         else:
-            shutil.copyfile(source, folder / name)
+            shutil.copy(source, folder / name)
+
+    def carry_model_file(source: Path, place: str) -> str:
+        """What it names keeps its place relative to it. What it names by an absolute path is the cluster's."""
+        described, home = read_model_file(source), Path(os.path.abspath(source)).parent  # noqa: PTH100, as links stay
+        relative = [path for path in described.paths(home) if not Path(path).expanduser().is_absolute()]
+        paths = [Path(os.path.normpath(home / path)) for path in (source.name, *relative)]
+        paths += [path for module in described.modules for path in _local_modules(module, home)]
+        root = os.path.commonpath([home, *paths])
+        for path in paths:
+            if not path.exists():
+                raise ShoalError(f"{source} names {path}, which does not exist: check the path")
+            carry(path, Path(place, path.relative_to(root)))
+        return str(Path(place, paths[0].relative_to(root)))
 
     def packed(value: Any, parent: str, key: str, place: str) -> Any:
         if isinstance(value, Mapping):
@@ -56,6 +73,8 @@ def pack(document: Mapping[str, Any], base: Path, folder: Path) -> None:
         text, source = str(value), base / Path(value).expanduser()
         if key in MODEL_KEYS and text in (*catalogue.names(), *catalogue.PROBLEMS, "none"):
             return text
+        if key in MODEL_KEYS and source.exists() and is_model_file(source):
+            return carry_model_file(source, place)
         if source.exists():
             inside = (
                 not Path(text).is_absolute() and source.resolve().is_relative_to(base.resolve()) and ".." not in text
@@ -71,6 +90,8 @@ def pack(document: Mapping[str, Any], base: Path, folder: Path) -> None:
         return text
 
     (folder / DOCUMENT).write_text(json.dumps(packed(document, "", "", "shoal-files")))
+    programs = [path for path in folder.rglob("*") if path.is_file() and path.stat().st_mode & stat.S_IXUSR]
+    (folder / _PROGRAMS).write_text(json.dumps([str(path.relative_to(folder)) for path in programs]))
 
 
 @contextmanager
@@ -78,6 +99,8 @@ def in_own_copy() -> Iterator[None]:
     """Work in a copy of the job's folder. Each Ray node on this machine deletes that one, to unpack it anew."""
     with tempfile.TemporaryDirectory(dir=Path.cwd().parent) as folder:
         os.chdir(shutil.copytree(".", folder, dirs_exist_ok=True))
+        for name in json.loads(Path(_PROGRAMS).read_text()) if Path(_PROGRAMS).exists() else ():
+            Path(name).chmod(0o755)
         yield
 
 

@@ -37,12 +37,15 @@ _OBJECT_STORE_BYTES = 512 * 2**20
 
 
 @contextmanager
-def connect(address: str | None, workers: int | None, device: DeviceChoice) -> Iterator[None]:
-    """Use the cluster at `address`, or the one this process has already joined, or an embedded one."""
+def connect(address: str | None, workers: int | None, device: DeviceChoice, all_gpus: bool = False) -> Iterator[None]:
+    """Use the cluster at `address`, or the one this process has already joined, or an embedded one.
+
+    That has the machine's GPUs if torch is to use them, or with `all_gpus`, for a program.
+    """
     if ray.is_initialized():
         yield
     elif address is None:
-        gpus = None if resolve_device(device) == "cuda" else 0
+        gpus = None if all_gpus or resolve_device(device) == "cuda" else 0
         with embedded(max(workers or 0, cores()), gpus):
             yield
     else:
@@ -134,10 +137,13 @@ def capacity(device: DeviceChoice) -> tuple[int, int]:
     return int(resources.get("CPU", 0)), gpus
 
 
-def check_room(cpus: int) -> None:
+def check_room(cpus: int, gpus: int = 0) -> None:
     """An empty cluster is let be, as it may be about to grow."""
-    most = max((node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]), default=0)
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    if nodes and (held := max(node.get("GPU", 0) for node in nodes)) < gpus:
+        raise ShoalError(f"a run needs {gpus} GPUs, and no node has more than {held:g}: lower gpus, or add such a node")
+    most = max((node["CPU"] for node in nodes), default=0)
     if 0 < most < cpus:
         raise ShoalError(
-            f"a solve needs {cpus} CPUs, and the largest node has {most:g}: lower ranks, or set a launcher"
+            f"a solve needs {cpus} CPUs, and the largest node has {most:g}: lower ranks or cpus, or set a launcher"
         )

@@ -11,7 +11,9 @@ from shoal.core.progress import Report
 from shoal.emulators.devices import DeviceChoice, narrow_choice, resolve_device
 from shoal.emulators.stepping.training.config import TrainingConfig
 from shoal.ensemble.running.session import Session
+from shoal.ensemble.running.shard import trial_journal
 from shoal.ensemble.running.workers import Threads, Workers, cores
+from shoal.ensemble.store.paths import remove
 
 # Below this many seconds of work on a core, this process finishes before Ray would have started.
 _WORTH_RAY = 20.0
@@ -40,6 +42,7 @@ class Placement:
     def session(self, out: str | Path, report: Report, max_failed: float) -> Iterator[Session]:
         with self.monitored(report) as both, Session(out, self.start_workers, both, max_failed) as session:
             yield session
+            remove(trial_journal(out).folder)
 
     @contextmanager
     def monitored(self, report: Report) -> Iterator[Report]:
@@ -57,11 +60,14 @@ class Placement:
         """For about `seconds` of work on a core."""
         if not (self.workers is None or isinstance(self.workers, int)):
             return nullcontext(self.workers)
-        if self.workers == 0 or (self.workers is None and self.address is None and seconds < _WORTH_RAY):
+        # Threads keep a machine's cores as busy with a program as Ray would.
+        modest = (seconds < _WORTH_RAY or needs.external) and not needs.gpus
+        if self.workers == 0 or (self.workers is None and self.address is None and modest):
             return Threads(resolve_device(narrow_choice(self.device, needs.gpu, seconds)))
         from shoal.cluster.actors import actor_pool
 
-        return actor_pool(self.workers, needs.cpus, narrow_choice(self.device, needs.gpu), self.address)
+        device = "cpu" if needs.gpus and not needs.gpu else narrow_choice(self.device, needs.gpu)
+        return actor_pool(self.workers, needs.cpus, device, self.address, needs.gpus)
 
     def start_one_worker(self) -> AbstractContextManager[Workers]:
         return replace(self, workers=1 if self.workers or self.address else 0).start_workers(0, Needs())

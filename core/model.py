@@ -5,10 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from enum import IntEnum
 from operator import attrgetter
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, cast
 
 import numpy as np
 
+from shoal.core.errors import ShoalError
 from shoal.core.layout import Layout
 from shoal.core.problem import Arrays, Problem, Variable, as_json
 from shoal.core.progress import Report, silent
@@ -33,11 +35,22 @@ STATUS_FLAGS = {
 
 @dataclass(frozen=True)
 class Needs:
-    """Whether a model can use a GPU, the CPUs that one evaluation occupies, and the seconds that it takes to begin."""
+    """Whether a model can use a GPU, the CPUs that one evaluation occupies, and the seconds that it takes to begin.
+
+    An `external` one runs outside Python, one member at a time, and must have its `gpus` to itself.
+    """
 
     gpu: bool = False
     cpus: int = 1
     overhead: float = 0.0
+    gpus: int = 0
+    external: bool = False
+
+    @classmethod
+    def of_all(cls, needs: Sequence["Needs"]) -> "Needs":
+        """What workers need that serve each of these in turn."""
+        cpus, gpus = max(need.cpus for need in needs), max(need.gpus for need in needs)
+        return cls(any(need.gpu for need in needs), cpus, 0.0, gpus, any(need.external for need in needs))
 
 
 class UserCode(Protocol):
@@ -135,6 +148,14 @@ class Model:
     def bind(self, trial: Trial) -> "Model":
         """The model that answers these members. One that has to run to learn its outputs does so here."""
         return self
+
+    def for_requests(self) -> "Model":
+        """The model that a server lets strangers use."""
+        return self
+
+    def run_by_hand(self, inputs: Arrays, folder: Path) -> tuple[Arrays, str]:
+        """Run one member, leaving its files in a new `folder`. Gives its outputs, and the reason if it lacks any."""
+        raise ShoalError(f"{self.name} is no program, and leaves no files to look at: use `shoal predict`")
 
     def for_problem(self, problem: Problem) -> "Model":
         """The same model with other settings."""

@@ -13,7 +13,7 @@ from pydantic_core import from_json, to_json
 
 from shoal.cluster.serving import umbridge
 from shoal.cluster.serving.messages import NPZ, Call, Limits, Prediction, Refusal, Reply
-from shoal.core.errors import ShoalError, suggestion
+from shoal.core.errors import ShoalError, TrialFailed, suggestion
 from shoal.core.model import Model, Status, count_of, rows_of
 from shoal.core.problem import Arrays, member_bytes, settings_of
 from shoal.core.settings import check
@@ -162,6 +162,9 @@ def _write(admitted: _Admitted, outputs: Arrays) -> Reply:
 def _refusal(error: Exception) -> Reply:
     if isinstance(error, Refusal):
         return Reply(error.code, error.message.encode())
+    if isinstance(error, TrialFailed):
+        logging.getLogger("ray.serve").error(str(error))
+        return Reply(422, error.summary.encode(errors="replace"))
     if isinstance(error, ShoalError):
         return Reply(422, str(error).encode(errors="replace"))
     logging.getLogger("ray.serve").error("a request failed", exc_info=error)

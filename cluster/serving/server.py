@@ -103,21 +103,25 @@ def run_server(
             serve.delete(name)
 
 
-def _load(names: Sequence[str]) -> tuple[dict[str, Model], dict[str, str]]:
-    """By default, all of the catalogue that can run here. A folder is served under its last name."""
-    models, sources = {}, dict[str, str]()
+def _load(names: Sequence[str]) -> tuple[dict[str, Model], dict[str, str | Model]]:
+    """By default, all of the catalogue that can run here. A folder or a file is served under its last name.
+
+    Also gives what a study is to load each from. A model that takes less from requests stands for itself.
+    """
+    models, sources, origins = {}, dict[str, str | Model](), dict[str, str]()
     for source in names or catalogue.names():
-        model = catalogue.load_model(source, {})
+        loaded = catalogue.load_model(source, {})
+        model = loaded.for_requests()
         try:
             model.check(())
         except ShoalError:
             if names:
                 raise
             continue
-        name = Path(source).resolve().name if source not in catalogue.names() and Path(source).is_dir() else source
-        if sources.setdefault(name, source) != source:
-            raise ShoalError(f"{sources[name]} and {source} would both be served as '{name}': rename one")
-        models[name] = model
+        name = Path(source).resolve().name if source not in catalogue.names() and Path(source).exists() else source
+        if origins.setdefault(name, source) != source:
+            raise ShoalError(f"{origins[name]} and {source} would both be served as '{name}': rename one")
+        models[name], sources[name] = model, source if model is loaded else model
     return models, sources
 
 

@@ -16,7 +16,7 @@ from shoal.cluster.metrics import Metrics
 from shoal.cluster.placement import Placement
 from shoal.cluster.serving.messages import Limits, Refusal
 from shoal.cluster.serving.replica import check_settings
-from shoal.core.errors import ShoalError
+from shoal.core.errors import ShoalError, TrialFailed
 from shoal.core.model import Model, Needs
 from shoal.core.problem import member_bytes
 from shoal.core.progress import Progress
@@ -37,7 +37,7 @@ class Studies:
     def __init__(
         self,
         models: Mapping[str, Model],
-        sources: Mapping[str, str],
+        sources: Mapping[str, str | Model],
         folder: Path,
         limits: Limits,
         metrics: Metrics,
@@ -109,7 +109,10 @@ class Studies:
         document = document | {"model": self._sources[names[0]]}
         if names[1:]:
             document["correct_with"] = correction | {"model": self._sources[names[1]]}
-        plan = (setup := load_study(document)).plan
+        try:
+            plan = (setup := load_study(document)).plan
+        except TrialFailed as error:
+            raise ShoalError(error.summary) from None
         self._check_size(plan.points.count * plan.cost, plan.points.count * member_bytes(plan.kept, plan.coordinates))
         return setup
 

@@ -34,7 +34,7 @@ class Vectors:
     def __init__(self, model: Model, times: Sequence[float] | None) -> None:
         if not model.problem.outputs:
             raise ShoalError(
-                f"{model.name} is a function, whose sizes are not declared: use /models/{model.name}/predict"
+                f"{model.name} does not declare the sizes of its outputs: use /models/{model.name}/predict"
             )
         self._model, self._times, problem = model, check_times(model.problem, times), model.problem
         self._coordinates = problem.coordinates(self._times)

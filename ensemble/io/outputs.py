@@ -21,7 +21,7 @@ from shoal.ensemble.io.tables import read_table
 
 Found = tuple[np.ndarray, Layout]
 
-_NUMERAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eEdDqQ][-+]?\d+|(?<=\d{3})[-+][1-3]\d\d\b)?")
+_NUMERAL = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eEdDqQ][-+]?\d+|(?<=\d{3})[-+][1-3]\d\d(?![\d.]))?")
 _COMMENT = re.compile(r"\s*(?:[#%!]|//)")
 # A series covers a point that lies this share of its span beyond its end, as programs print rounded times.
 _ROUNDING = 1e-6
@@ -130,15 +130,17 @@ class Pattern(Output):
         text = self._text(folder)
         if not (found := list(self.pattern.finditer(text))):
             raise ShoalError(f"nothing in {self.file} matches '{self.pattern.pattern}'")
-        if self.match != "first":  # a later match may be what is missing
-            self._check_ended(text[found[-1].end(1) :] if self.match == "only" else text.rstrip(" \t")[-1:])
+        if self.match in ("last", "all"):  # a later match may be what is missing
+            self._check_ended(text.rstrip(" \t")[-1:])
         found = {"first": found[:1], "last": found[-1:]}.get(self.match, found)
         self._check_ended(text[found[-1].end(1) :])
         values = np.array([self._number(text, match) for match in found])
         if self.match == "all":
             return values, Layout((len(values),), self.units)
         if (values != values[0]).any():
-            raise ShoalError(f"its pattern matches {len(values)} times in {self.file}: set 'match' to first, last or all")
+            raise ShoalError(
+                f"its pattern matches {len(values)} times in {self.file}: set 'match' to first, last or all"
+            )
         return values[0], Layout(units=self.units)
 
     def _number(self, text: str, match: re.Match[str]) -> float:
@@ -151,7 +153,7 @@ class Pattern(Output):
         before = re.search(r"(?<![\w-])-$|(?<![.\w])-?\d*\.$|\d[eEdD][-+]?$", text[max(0, start - 30) : start])
         whole = _NUMERAL.match(text, start)
         rest = text[start + len(written) : whole.end()] if whole else ""
-        if (before and written[0] not in "+-") or re.match(r"\.\d|[eEdDqQ+-]", rest):
+        if (before and written[0] not in "+-") or re.match(r"\.\d|\d*[eEdDqQ+-]", rest):
             around = (before[0] if before else "") + written + rest
             raise ShoalError(f"its pattern takes '{written}' out of '{around}': make its group (\\S+)")
         return number
@@ -174,7 +176,11 @@ class Column(Output):
         wanted = [self.column, *([] if self.along is None else [self.along])]
         values, *points = self._regular(text, wanted) or self._irregular(folder, list(map(str, wanted)))
         if not points:
-            return (values[0], Layout(units=self.units)) if len(values) == 1 else (values, Layout((len(values),), self.units))
+            return (
+                (values[0], Layout(units=self.units))
+                if len(values) == 1
+                else (values, Layout((len(values),), self.units))
+            )
         if self.at is None:
             return values, self._layout(points[0])
         return self._interpolated(points[0], values), self._layout(self.at)
@@ -244,9 +250,13 @@ class Computed(Output):
         try:
             array = _array(self.function(folder))
         except (Exception, SystemExit) as error:
-            raise ShoalError(f"{self.name} raised {type(error).__name__}: {' '.join(str(error).split()):.200}") from None
+            raise ShoalError(
+                f"{self.name} raised {type(error).__name__}: {' '.join(str(error).split()):.200}"
+            ) from None
         return self._labelled(array)
 
 
 def _array(given: Any) -> xr.DataArray:
-    return given if isinstance(given, xr.DataArray) else xr.DataArray(given if hasattr(given, "iloc") else unmasked(given))
+    return (
+        given if isinstance(given, xr.DataArray) else xr.DataArray(given if hasattr(given, "iloc") else unmasked(given))
+    )

@@ -13,9 +13,11 @@ from shoal.core.model import Model
 from shoal.core.problem import Problem, setting_names
 from shoal.core.settings import check
 from shoal.emulators.folder import read_folder
+from shoal.ensemble.spec.model_file import is_model_file, load_simulator
 from shoal.physics.custom import CustomEquation
 from shoal.reference.function.function import Function
 from shoal.reference.function.imports import Import
+from shoal.reference.program.model import Untried
 
 PROBLEMS = {
     "burgers": "shoal.physics.burgers:Burgers",
@@ -61,7 +63,7 @@ def load_problem(name: str, settings: Mapping[str, Any], base: Path = Path()) ->
 
 
 def load_model(name: Named, settings: Mapping[str, Any], base: Path = Path()) -> Model:
-    """A catalogue model, a model folder under `base`, or a function. `settings` are its problem's and its own."""
+    """A catalogue model, a folder or a model file under `base`, or a function. `settings` include its problem's."""
     if isinstance(name, Model):
         return with_settings(name, settings)
     if callable(name):
@@ -71,6 +73,8 @@ def load_model(name: Named, settings: Mapping[str, Any], base: Path = Path()) ->
         return _solver(name, load_problem(name.split("/")[0], rest, base), own)
     if (folder := shipped().get(name, base / Path(name).expanduser())).is_dir():
         return _emulator(name, folder, settings, base)
+    if is_model_file(base / Path(name).expanduser()):
+        return Untried(load_simulator(name, base), settings)
     if is_import(name):
         return Function(name, base.absolute(), None, settings)
     raise ShoalError(f"'{name}' is neither a model nor a model folder: {suggestion(name, names())}")

@@ -9,13 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from shoal.core.errors import ShoalError
-from shoal.core.model import Device, Status
-from shoal.core.progress import Progress, Report
+from shoal.core.model import Device, Status, has_answer
+from shoal.core.progress import Progress, Report, note
 from shoal.ensemble.running.plan import Plan
-from shoal.ensemble.running.shard import Finished, run_shard
+from shoal.ensemble.running.shard import Finished, failed_folders, journals, run_shard
 from shoal.ensemble.running.workers import Workers
 from shoal.ensemble.sampling.points import member_inputs
 from shoal.ensemble.store.group import Group
+from shoal.ensemble.store.paths import remove
+from shoal.reference.program.failures import REASON
 
 _MOST_READ, _MOST_REASONS = 100_000, 3
 # Short shards go out several to a task, so that the driver keeps up with many workers. Each still gets many tasks.
@@ -50,15 +52,34 @@ class Evaluation:
 
         take_stock()
         pending = [(index, part) for index, part in enumerate(np.split(wanted, group.starts[1:])) if part.any()]
-        kind = "launch" if plan.model.needs.overhead else "batch"
+        needs = plan.model.needs
+        kind = "launch" if needs.overhead else "batch"
         size = max(1, int(min(_TASK_SECONDS / (group.shard * plan.cost), len(pending) / (_TASKS_EACH * workers.size))))
         tasks = [pending[start : start + size] for start in range(0, len(pending), size)]
-        with closing(workers.map(self._run_shards, tasks, plan.model.needs.cpus)) as finished:
+        with closing(workers.map(self._run_shards, tasks, needs.cpus, needs.gpus)) as finished:
             for shards in finished:
                 tally += sum(shard.counts for shard in shards)
                 take_stock(write=[s.writing for s in shards], **{kind: [lap for s in shards for lap in s.batches]})
         if (group.status()[asked] == Status.PENDING).any():
             raise ShoalError(f"the workers' writes do not show in {group.path}: choose an --out that all nodes share")
+        if plan.model.user_code:
+            self._tidy()
+        if tally[Status.FAILED] and (kept := self._kept_folders()):
+            report(note(kept))
+
+    def _tidy(self) -> None:
+        """Remove the journals that a kill has left, and the failed runs of members that have since answered."""
+        remove(journals(self.group))
+        folder, answered = failed_folders(self.group.path), has_answer(self.group.status())
+        for kept in list(folder.glob(f"{self.group.name}-[0-9]*/{REASON}")) if folder else ():
+            if (member := kept.parent.name.rpartition("-")[2]).isdigit() and answered[int(member) :][:1].any():
+                remove(kept.parent)
+
+    def _kept_folders(self) -> str:
+        folder = failed_folders(self.group.path)
+        if not (folder and any(folder.glob("*/"))):
+            return ""
+        return f"The latest failed runs' folders are in {folder}; `shoal rerun STUDY MEMBER` runs any member by hand"
 
     def commonest_reasons(self) -> dict[str, int]:
         """Reasons that differ only in their numbers are counted together, under the first of them."""
@@ -79,6 +100,7 @@ class Evaluation:
             f"{failed:,} of {total:,} members failed{where}, over the max_failed of {100 * max_failed:.3g}%, so "
             "statistics would mislead: mend the cause, narrow the inputs or raise max_failed. The same command tries "
             f"them again. The first is member {member}{f' ({numbers})' if numbers else ''}. Reasons: {reasons}"
+            + (f". {kept}" if (kept := self._kept_folders()) else "")
         )
 
     def _run_shards(self, shards: Sequence[tuple[int, np.ndarray]], device: Device) -> list[Finished]:

@@ -29,8 +29,12 @@ from shoal.core.problem import Arrays, dimension_attributes, member_bytes, setti
 from shoal.emulators.devices import DeviceChoice, choose_device
 from shoal.ensemble.io.inputs import check_inputs, check_times, name_members, read_arrays
 from shoal.ensemble.io.tables import Table
+from shoal.ensemble.running.catalogue import load_model
 from shoal.ensemble.running.guard import guarded
 from shoal.ensemble.running.workers import Threads, batch_size, cores
+from shoal.ensemble.sampling.points import member_inputs
+from shoal.ensemble.spec.population import build_draws
+from shoal.ensemble.spec.study import Study
 
 
 @dataclass(frozen=True)
@@ -121,5 +125,18 @@ def evaluate(model: Model, inputs: Arrays, times: Sequence[float], device: Devic
         fill(outputs, rows, model.evaluate(rows_of(inputs, rows), times, device))
 
     with Threads(chosen) as threads:
-        list(threads.map(answer, range(0, count, batch), needs.cpus))
+        list(threads.map(answer, range(0, count, batch), needs.cpus, needs.gpus))
     return outputs
+
+
+def rerun_member(study: Study, base: Path, member: int, design: int, folder: Path) -> tuple[Arrays, str]:
+    """One member's outputs, and the reason if it lacks any. Its files are left in `folder`, and no store is touched."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise ShoalError(f"{folder} is not empty: choose another --out")
+    model = load_model(study.model, study.problem, base)
+    draws = build_draws(study, model.problem, base)[0]
+    designs = max(map(len, draws.candidates.values()), default=1)
+    if (member >= draws.count and not study.tolerance) or design >= designs:
+        raise ShoalError(f"the study has {draws.count:,} members and {designs:,} designs, counted from 0: name one")
+    inputs = member_inputs(draws, member)
+    return model.run_by_hand({n: v[:, design] if n in draws.candidates else v for n, v in inputs.items()}, folder)

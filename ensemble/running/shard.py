@@ -1,16 +1,21 @@
 """What a worker does with one shard."""
 
 import time
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from shoal.core.errors import ShoalError
 from shoal.core.interruption import stop_if_abandoned
+from shoal.core.journal import Journal, keeping
 from shoal.core.model import Device, Status, count_of, fill, rows_of
+from shoal.core.problem import Arrays
 from shoal.ensemble.estimators.moments import Moments
 from shoal.ensemble.running.plan import Plan
 from shoal.ensemble.store.group import Group
+from shoal.ensemble.store.paths import is_remote, locate, remove
 
 
 class Finished(NamedTuple):
@@ -19,6 +24,35 @@ class Finished(NamedTuple):
     counts: np.ndarray
     batches: list[float]
     writing: float
+
+
+def failed_folders(store: Path) -> Path | None:
+    """Where the folders of a program's failed runs are kept: `study.failed` for `study.zarr`."""
+    return None if is_remote(store) else store.with_name(f"{store.name.removesuffix('.zarr')}.failed")
+
+
+def journals(group: Group) -> Path:
+    """They lie in an array's folder, where Zarr looks for no members."""
+    return group.path / group.name / "status" / "runs"
+
+
+class _TrialJournal(Journal):
+    """What is wrong with its place is told once the store is locked."""
+
+    def record(self, key: str, arrays: Arrays) -> None:
+        with suppress(Exception):
+            super().record(key, arrays)
+
+    def recall(self, key: str) -> Arrays | None:
+        with suppress(Exception):
+            return super().recall(key)
+        return None
+
+
+def trial_journal(out: str | Path) -> Journal:
+    """The runs that try a program come before its store, so they are kept beside that until the study has finished."""
+    store = locate(out)
+    return _TrialJournal(store.with_name(f".{store.name}.trial"), failed_folders(store), "trial")
 
 
 def run_shard(plan: Plan, group: Group, index: int, wanted: np.ndarray, device: Device) -> Finished:
@@ -37,14 +71,16 @@ def run_shard(plan: Plan, group: Group, index: int, wanted: np.ndarray, device: 
         kept["reason"][wanted] = ""
     moments = {name: Moments.empty(v.shape(coordinates), group.counted[name]) for name, v in plan.summarised.items()}
     batch, batches = plan.batch_size(device), []
+    journal = Journal(journals(group) / str(index), failed_folders(group.path), group.name)
     for start, inputs in zip(range(0, len(members), batch), plan.points.inputs(members, batch), strict=True):
         stop_if_abandoned()
         rows: np.ndarray | slice = slice(start, start + batch)
         if not whole:
             rows, inputs = start + np.flatnonzero(wanted[rows]), rows_of(inputs, wanted[rows])
         if count_of(inputs):
-            began = time.perf_counter()
-            arrays = inputs | plan.evaluate(inputs, device)
+            began, journal.members = time.perf_counter(), members[start : start + batch]
+            with keeping(journal):
+                arrays = inputs | plan.evaluate(inputs, device)
             batches.append(time.perf_counter() - began)
             fill(kept, rows, arrays)
             for name, summary in moments.items():
@@ -53,4 +89,6 @@ def run_shard(plan: Plan, group: Group, index: int, wanted: np.ndarray, device: 
     for code in (code for code, before in codes if code.answered > before):
         group.note_files(code)
     group.write(index, kept, {name: summary.table for name, summary in moments.items()})
+    if journal.used:
+        remove(journal.folder)
     return Finished(np.bincount(kept["status"][wanted], minlength=len(Status)), batches, time.perf_counter() - began)

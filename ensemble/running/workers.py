@@ -38,9 +38,9 @@ class Workers(Protocol):
         """Its result on every machine where a worker may run."""
 
     def map(
-        self, task: Callable[[Item, Device], Result], items: Iterable[Item], cpus: int = 1
+        self, task: Callable[[Item, Device], Result], items: Iterable[Item], cpus: int = 1, gpus: int = 0
     ) -> Generator[Result, None, None]:
-        """`task` of each item, each with `cpus` to itself, in the order of completion. An item may be run again."""
+        """`task` of each item, with `cpus` and `gpus` to itself, in the order of completion. Any may be run again."""
 
 
 # Given the nominal seconds of work that are left, and what a member needs, this starts the workers.
@@ -79,9 +79,10 @@ class Threads:
         self.executor.shutdown(cancel_futures=True)
 
     def map(
-        self, task: Callable[[Item, Device], Result], items: Iterable[Item], cpus: int = 1
+        self, task: Callable[[Item, Device], Result], items: Iterable[Item], cpus: int = 1, gpus: int = 0
     ) -> Generator[Result, None, None]:
-        places, stopping = threading.Semaphore(max(1, cores() // cpus)), threading.Event()
+        """Only Ray can share GPUs out, so tasks that need them take turns."""
+        places, stopping = threading.Semaphore(1 if gpus else max(1, cores() // cpus)), threading.Event()
 
         def run(item: Item) -> Result:
             with places, interruptible(stopping):
@@ -102,6 +103,8 @@ def gather(workers: Workers, task: Callable[[range, Device], Arrays], count: int
 
 def batch_size(cost: float, size: int, needs: Needs, device: Device) -> int:
     """From one member's seconds and bytes."""
+    if needs.external:
+        return 1
     if needs.overhead:
         return max(1, int(min(_BATCH_BYTES["cuda"] / size, LAUNCHES * needs.overhead / cost)))
     return max(1, int(min(_BATCH_BYTES[device] / size, _BATCH_SECONDS[device] / cost)))

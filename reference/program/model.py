@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -19,6 +20,7 @@ from shoal.core.model import Device, Model, Needs, Status, Trial, UserCode, coun
 from shoal.core.names import check_names
 from shoal.core.problem import Arrays, Problem, as_json
 from shoal.core.progress import note
+from shoal.reference.function.files import file_digest
 from shoal.reference.program.simulator import Reading, Run, Simulator, Values
 
 # A simulator is taken to be broken if it fails on this many members, or on the fewest once they have taken so long.
@@ -84,7 +86,7 @@ class Untried(Model):
     def needs(self) -> Needs:
         return self.simulator.needs
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         return f"{self.method} {_hash([self.simulator.fingerprint, as_json(self.constants)])}"
 
@@ -106,7 +108,9 @@ class Untried(Model):
         for name, value in given.items():
             if refusal := self.refusal(name, value):
                 raise ShoalError(refusal)
-        return given | {name: np.asarray(v).tolist() if hasattr(v, "shape") else v for name, v in self.constants.items()}
+        return given | {
+            name: np.asarray(v).tolist() if hasattr(v, "shape") else v for name, v in self.constants.items()
+        }
 
     @property
     def problem_inputs(self) -> list[str]:
@@ -139,7 +143,8 @@ class Untried(Model):
             memory[key] = json.loads(json.dumps(asdict(profile)))
         problem = _problem(self.name, inputs, profile.outputs, self.constants)
         seconds = self.simulator.cost or profile.seconds
-        return Tried(self, problem, profile.outputs, seconds, trial.timeout, answers, _Code(self.fingerprint))
+        code = _Code(self.fingerprint, dict(self.simulator.mentioned))
+        return Tried(self, problem, profile.outputs, seconds, trial.timeout, answers, code)
 
     def key(self, values: Values) -> str:
         return _hash([self.fingerprint, as_json(values)])
@@ -206,14 +211,21 @@ class Untried(Model):
 
 @dataclass
 class _Code:
-    """Its files are in its fingerprint. Anything else that it rests on shows when a stored member is run again."""
+    """`files` are those that it only mentions. Anything else that it rests on shows when a member is run again."""
 
     fingerprint: str
-    files: dict[str, str | None] = field(default_factory=dict)
+    files: dict[str, str | None]
     answered: int = 0
 
+    def note_answer(self) -> None:
+        """A file that changes while it runs is taken to be one that it writes, such as a log."""
+        self.answered += 1
+        for name, digest in self.files.items():
+            if digest and self.has_changed(name, digest):
+                self.files[name] = None
+
     def has_changed(self, name: str, digest: str) -> bool:
-        return False
+        return file_digest(Path(name)) not in (digest, None)
 
     def may_have_changed(self, files: Mapping[str, str], since: float) -> bool:
         return False
@@ -258,7 +270,9 @@ class Tried(Model):
         return self.seconds
 
     def objections(self, inputs: Arrays) -> dict[int, str]:
-        names = [n for n in self.untried.problem_inputs if inputs[n].dtype.kind == "U" or n in self.untried.simulator.words]
+        names = [
+            n for n in self.untried.problem_inputs if inputs[n].dtype.kind == "U" or n in self.untried.simulator.words
+        ]
         refusals = ((row, self.untried.refusal(n, v)) for n in names for row, v in enumerate(inputs[n].tolist()))
         return dict(sorted((row, refusal) for row, refusal in refusals if refusal))
 
@@ -273,7 +287,7 @@ class Tried(Model):
                 reasons[row] = f"{self.name} {reason}"
             else:
                 outputs["status"][row] = Status.ANSWERED
-                self.code.answered += 1
+                self.code.note_answer()
         return outputs | ({"reason": reasons} if any(reasons) else {})
 
     def _answer(self, values: Values) -> tuple[Arrays, str]:

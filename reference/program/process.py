@@ -50,7 +50,9 @@ class Launcher:
         except (ConnectionError, json.JSONDecodeError):
             raise ShoalError(f"the process that watches {command[0]} was killed: the same command resumes") from None
         if "error" in reply:
-            raise ShoalError(f"{command[0]} cannot be started: {_CAUSES.get(reply['error'], os.strerror(reply['error']))}")
+            raise ShoalError(
+                f"{command[0]} cannot be started: {_CAUSES.get(reply['error'], os.strerror(reply['error']))}"
+            )
         return reply["status"]
 
     def _receive(self) -> bytes:

@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import os
+import re
 import shutil
 import signal
 import tempfile
@@ -18,6 +19,7 @@ import numpy as np
 from shoal.core.errors import ShoalError
 from shoal.core.layout import Dimension, Layout
 from shoal.core.model import Needs
+from shoal.reference.function.files import file_digest
 from shoal.reference.program import failures
 from shoal.reference.program.process import Launcher, launcher
 from shoal.reference.program.simulator import Reading, Run, Values
@@ -64,6 +66,7 @@ class Program:
     links: Mapping[str, str]
     watched: tuple[Source, ...]
     loaded: tuple[Source, ...]
+    mentioned: Mapping[str, str]
     readers: Mapping[str, Reader]
     success: Reader | None
     settings: str
@@ -85,6 +88,10 @@ class Program:
     def _variables(self) -> tuple[str, ...]:
         templates = (*(deck.template for deck in self.decks), *self.command)
         return tuple(dict.fromkeys(name for template in templates for name in template.variables))
+
+    @cached_property
+    def _places(self) -> set[str]:
+        return {held.place for held in (*self.watched, *self.loaded)}
 
     @cached_property
     def inputs(self) -> Mapping[str, Layout]:
@@ -149,7 +156,14 @@ class Program:
         status = own.run(self._command(values), folder, environment, self.stdin, timeout)
         self._check_files()
         readings, reason = self._read(folder, expected) if status == 0 else ({}, _cause(status, timeout))
-        return Run(readings, reason and reason + failures.end_of_log(folder), time.perf_counter() - began)
+        reason = reason and reason + (log := failures.end_of_log(folder)) + self._forgotten(folder, log)
+        return Run(readings, reason, time.perf_counter() - began)
+
+    def _forgotten(self, folder: Path, log: str) -> str:
+        """A hint, if the log names a file that lies beside the model file and was not brought in."""
+        names = (name.rstrip(".") for name in re.findall(r"\w[\w./-]*", log))
+        beside = (name for name in names if os.path.isfile(self.home.path / name))  # noqa: PTH113, as it never raises
+        return next((f"; if it needs {n}, add that to 'files'" for n in beside if not (folder / n).exists()), "")
 
     def _furnish(self, folder: Path, values: Values) -> None:
         try:
@@ -170,7 +184,7 @@ class Program:
         program, *arguments = (word.fill(given) for word in self.command)
         if "/" not in program:
             program = self._find(program)
-        elif os.path.normpath(program) not in {*(own.place for own in (*self.copies, *self.decks)), *self.links}:
+        elif os.path.normpath(program) not in self._places:
             program = str(self.home.path / Path(program).expanduser())
         starter = [word.fill(given) for word in self.launcher]
         return [*map(self._find, starter[:1]), *starter[1:], program, *arguments]
@@ -178,6 +192,8 @@ class Program:
     def _find(self, program: str) -> str:
         if not (found := shutil.which(program, path=self.environment.get("PATH") or search_path())):
             raise ShoalError(f"{self.name} needs {program}, which is not on a worker's PATH: install it there")
+        if any(own.on_path and own.path == program and own.digest != file_digest(Path(found)) for own in self.watched):
+            raise ShoalError(f"{found} is not the {program} that {self.name} was loaded with: use that everywhere")
         return str(Path(found).absolute())
 
     def _with_resources(self, values: Values) -> Values:
@@ -187,7 +203,7 @@ class Program:
         return dict.fromkeys(_THREADS, str(self.cpus)) | dict(self.environment)
 
     def _check_files(self) -> None:
-        check_unchanged(self.home.path, [held for held in self.watched if held.path], self.name)
+        check_unchanged(self.home.path, self.watched, self.name)
 
     def _read(self, folder: Path, expected: Mapping[str, Layout]) -> tuple[dict[str, Reading], str]:
         try:
@@ -227,4 +243,6 @@ def _cause(status: int | None, timeout: float) -> str:
         return f"ran past the timeout of {timeout:g} s"
     if status == -signal.SIGKILL:
         return "was killed (SIGKILL), as happens when memory runs out"
-    return f"exited with status {status}" if status > 0 else f"crashed with signal {-status} ({signal.strsignal(-status)})"
+    return (
+        f"exited with status {status}" if status > 0 else f"crashed with signal {-status} ({signal.strsignal(-status)})"
+    )

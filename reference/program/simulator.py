@@ -59,6 +59,10 @@ class Simulator(Protocol):
     def words(self) -> Mapping[str, tuple[str, ...]]:
         """The inputs that take only certain text, with that text."""
 
+    @property
+    def mentioned(self) -> Mapping[str, str]:
+        """The hashes of files outside its fingerprint that it may read, or may write."""
+
     def check(self) -> None:
         """Raise ShoalError if it is no longer what was loaded."""
 

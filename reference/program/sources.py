@@ -28,12 +28,16 @@ class Home:
 
 @dataclass(frozen=True)
 class Source:
-    """A file at `path` from the model file, and its `place` in a member's folder, if it has one there."""
+    """A file at `path` from the model file, and its `place` in a member's folder, if it has one there.
+
+    A program that is `on_path` has only a name, and may lie elsewhere on each node.
+    """
 
     path: str
     digest: str
     place: str = ""
     mode: int = 0
+    on_path: bool = False
 
 
 def search_path() -> str:
@@ -69,7 +73,7 @@ def sources_under(home: Path, path: str, skipped: Collection[str]) -> Iterator[S
 
 
 def check_unchanged(home: Path, sources: Collection[Source], model: str) -> None:
-    for held in (held for held in sources if held.digest):
+    for held in (held for held in sources if held.digest and not held.on_path):
         digest = file_digest(home / Path(held.path).expanduser())
         if digest is None:
             raise ShoalError(f"{model} cannot read {held.path}: put it back, on a disk that every worker sees")

@@ -73,8 +73,8 @@ class _Supervisor:
 
     def _wait(self, seconds: float) -> None:
         """Until a child ends. The worker sends nothing during a run, so a readable channel is a closed one."""
-        ready, _, _ = select.select([self._signals, self._channel], [], [], min(max(seconds, 0), 3600))
-        if self._channel in ready:
+        ready, _, _ = select.select([self._signals, self._channel.fileno()], [], [], min(max(seconds, 0), 3600))
+        if self._channel.fileno() in ready:
             raise EOFError
         if ready:
             os.read(self._signals, 4096)

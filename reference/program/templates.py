@@ -89,7 +89,9 @@ def _real(value: Any, width: int = 0) -> str:
 
     if not width:
         return repr(number) if "." in repr(number) else repr(number).replace("e", ".0e")
-    texts = [form for digits in range(_MOST_DIGITS) for form in (f"{number:#.{digits}f}", short(f"{number:#.{digits}E}"))]
+    texts = [
+        form for digits in range(_MOST_DIGITS) for form in (f"{number:#.{digits}f}", short(f"{number:#.{digits}E}"))
+    ]
     fitting = [text for text in texts if len(text) <= width and (float(text) or not number)]
     if not fitting:
         raise ValueError(f"{value} does not fit into {width} columns")

@@ -1,0 +1,368 @@
+"""A model file as its user writes it: a program with its decks and outputs, or a UM-Bridge server."""
+
+import itertools
+import math
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
+from ruamel.yaml import YAML
+
+from shoal.core.errors import ShoalError, suggestion
+from shoal.core.layout import Dimension
+from shoal.core.settings import check
+from shoal.ensemble.io import outputs
+from shoal.ensemble.io.text import read_text
+from shoal.ensemble.spec.documents import Document, load
+from shoal.ensemble.spec.study import _duration
+from shoal.reference.function.files import file_digest, is_users
+from shoal.reference.function.imports import Import
+from shoal.reference.program.program import RESOURCES, Deck, Program, Reader
+from shoal.reference.program.simulator import Simulator
+from shoal.reference.program.sources import Home, Source, place_of, search_path, source, sources_under
+from shoal.reference.program.supervisor import STDERR, STDOUT
+from shoal.reference.program.templates import Template
+from shoal.reference.umbridge import Server
+
+SUFFIXES = (".yaml", ".yml")
+
+_SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish"}
+_LAUNCHERS = {"mpiexec", "mpirun", "srun"}
+_OPERATORS = re.compile(r"\d?[<>]{1,2}(&\d)?|&>|\|\|?|&&")
+_ABSOLUTE_PATHS = re.compile(r"(?<![\w./])/[\w.+@/-]+")
+_MOST_POINTS = 1_000_000
+
+_Seconds = Annotated[float, _duration(1), Field(gt=0)]
+_Paths = Annotated[tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
+
+
+def _words(given: Any) -> Any:
+    """One line of text is split as a shell would, but for the spaces within `{{ name }}`."""
+    if not isinstance(given, str):
+        if isinstance(given, list) and any(isinstance(word, Mapping) for word in given):
+            raise ValueError('put each word with braces in quotes, as "{{ name }}"')
+        return given
+    return [
+        word.replace("\0", " ") for word in shlex.split(re.sub(r"{{.*?}}", lambda m: m[0].replace(" ", "\0"), given))
+    ]
+
+
+def _inside(path: str) -> str:
+    if place_of(path) != os.path.normpath(path) or place_of(path) == ".":
+        raise ValueError(f"'{path}' is outside a member's own folder, so members would share it: give one inside")
+    return place_of(path)
+
+
+def _compiled(pattern: str) -> re.Pattern[str]:
+    try:
+        return re.compile(pattern, re.MULTILINE)
+    except re.error as error:
+        raise ValueError(f"'{pattern}' is not a regular expression ({error}): mend it") from None
+
+
+_Command = Annotated[tuple[str, ...], BeforeValidator(_words), Field(min_length=1)]
+_Inside = Annotated[str, AfterValidator(_inside)]
+
+
+class Steps(Document):
+    low: float
+    high: float
+    step: float = Field(gt=0)
+
+    def points(self) -> tuple[float, ...]:
+        count = math.floor((self.high - self.low) / self.step + 1e-9) + 1
+        if not 0 < count <= _MOST_POINTS:
+            raise ValueError(f"'at' has {max(count, 0):,} points: give 1 to {_MOST_POINTS:,}")
+        return tuple(float(f"{point:.15g}") for point in self.low + self.step * np.arange(count))
+
+
+def _points(given: Any) -> Any:
+    return Steps.model_validate(given).points() if isinstance(given, Mapping) else given
+
+
+class Success(Document):
+    file: _Inside = STDOUT
+    pattern: str
+
+    @model_validator(mode="after")
+    def _check(self) -> "Success":
+        _compiled(self.pattern)
+        return self
+
+    def reader(self) -> Reader:
+        return outputs.Phrase(self.file, "", None, None, "", True, _compiled(self.pattern))
+
+
+class Output(Document):
+    file: _Inside | None = None
+    pattern: str | None = None
+    match: Literal["only", "first", "last", "all"] = "only"
+    column: PositiveInt | str | None = None
+    variable: str | None = None
+    function: str | None = None
+    along: PositiveInt | str | None = None
+    at: Annotated[float | tuple[float, ...] | None, BeforeValidator(_points)] = None
+    units: Annotated[str, BeforeValidator(str)] = ""
+    along_units: Annotated[str, BeforeValidator(str)] = ""
+    unterminated: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> "Output":
+        if [self.pattern, self.column, self.variable, self.function].count(None) != 3:
+            raise ValueError("give one of pattern, column, variable and function")
+        if self.variable is not None and not self.file:
+            raise ValueError("'file' is missing: add it")
+        if self.pattern is not None and (self.along or _compiled(self.pattern).groups != 1):
+            raise ValueError("a pattern takes no 'along', and needs one group in brackets, such as (\\S+)")
+        if self.pattern is None and self.match != "only":
+            raise ValueError("'match' is for a pattern: drop it")
+        if self.at is not None and self.along is None:
+            raise ValueError("'at' needs 'along', the column or the dimension that its points lie along: add it")
+        if self.along is not None and isinstance(self.along, int) != isinstance(self.column, int):
+            raise ValueError("give 'column' and 'along' both by name, or both by number")
+        if isinstance(self.at, tuple):
+            Dimension.of("at", self.at)
+        return self
+
+    @property
+    def place(self) -> str:
+        return self.file or STDOUT
+
+    def reader(self, home: Home) -> Reader:
+        shared = (self.place, self.units, self.along, self.at, self.along_units, self.unterminated)
+        if self.pattern is not None:
+            return outputs.Pattern(*shared, _compiled(self.pattern), self.match)
+        if self.column is not None:
+            return outputs.Column(*shared, self.column)
+        if self.variable is not None:
+            return outputs.Array(*shared, self.variable)
+        name = str(self.function)
+        return outputs.Computed(*shared, name, _Function(name, home, Import(name, home.path).source))
+
+
+@dataclass(frozen=True)
+class _Function:
+    """`source` is the hash of its modules when the model was loaded."""
+
+    name: str
+    home: Home
+    source: str
+
+    def __call__(self, folder: Path) -> Any:
+        if self._imported.source != self.source:
+            raise ShoalError("its module has changed since the model was loaded")
+        return self._imported(folder)
+
+    @cached_property
+    def _imported(self) -> Import:
+        return Import(self.name, self.home.path)
+
+
+class ProgramFile(Document):
+    command: _Command
+    templates: _Paths | dict[_Inside, str] = ()
+    files: _Paths = ()
+    links: _Paths = ()
+    outputs: dict[str, Output] = Field(min_length=1)
+    success: Success | None = None
+    choices: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    stdin: _Inside | None = None
+    environment: dict[str, str] = Field(default_factory=dict)
+    timeout: _Seconds | None = None
+    retries: int = Field(0, ge=0, le=100)
+    cpus: PositiveInt = 1
+    ranks: PositiveInt = 1
+    launcher: _Command | None = None
+    gpus: int = Field(0, ge=0)
+    cost: _Seconds | None = None
+    keep_failed: int = Field(20, ge=0)
+
+    @model_validator(mode="after")
+    def _check(self) -> "ProgramFile":
+        for word in filter(_OPERATORS.fullmatch, self.command):
+            raise ValueError(
+                f"command: no shell reads it, so '{word}' would be an argument: use the key 'stdin', the file "
+                "'stdout', or a script"
+            )
+        if "{{" in self.command[0]:
+            raise ValueError("command: an input cannot choose the program: name it")
+        shell = [*itertools.dropwhile(lambda word: Path(word).name not in _SHELLS, self.command)]
+        if any(re.fullmatch(r"-\w*c", flag) and "{{" in script for flag, script in itertools.pairwise(shell)):
+            raise ValueError('command: a shell would read a value as code: give it as a further argument, and use "$1"')
+        if self.ranks > 1 and Path(self.command[0]).name in _LAUNCHERS:
+            raise ValueError(f"command: 'ranks' adds the launcher: move {self.command[0]} to the key 'launcher'")
+        return self
+
+    @property
+    def decks(self) -> dict[str, str]:
+        """Each template's path, by its place in a member's folder."""
+        given = self.templates
+        return given if isinstance(given, dict) else {place_of(path): path for path in given}
+
+    def paths(self, home: Path) -> list[str]:
+        """All that it names, from the model file's folder."""
+        program = self.command[0]
+        own = "/" in program and place_of(program) not in self.decks and (home / Path(program).expanduser()).exists()
+        return [*self.decks.values(), *self.files, *self.links, *([program] if own else [])]
+
+    @property
+    def modules(self) -> list[str]:
+        return [output.function.split(":")[0] for output in self.outputs.values() if output.function]
+
+    def build(self, name: str, home: Home, itself: Source) -> Program:
+        folder = home.path
+        results = {STDOUT, STDERR, *(own.place for own in self.outputs.values())}
+        results |= {self.success.file} if self.success else set()
+        self._check_places(name, results)
+        copies = [held for path in self.files for held in sources_under(folder, path, {*results, *self.decks})]
+        copies = [held for held in copies if held.place not in self.decks]
+        linked = [held for path in self.links for held in sources_under(folder, path, ())]
+        loaded = [source(folder, path, place) for place, path in self.decks.items()]
+        decks = [
+            Deck(Template(t.path, _deck_text(folder / Path(t.path).expanduser())), t.place, t.mode) for t in loaded
+        ]
+        places = {held.place for held in (*copies, *linked, *loaded)}
+        if self.stdin and self.stdin not in places:
+            raise ShoalError(f"{name}: stdin is {self.stdin}, which is no template or file: add it to one of those")
+        readers = {key: output.reader(home) for key, output in self.outputs.items()}
+        settings = [
+            self.model_dump(include={"outputs", "success", "stdin", "environment"}, exclude_defaults=True),
+            [Import(own.function, folder).source for own in self.outputs.values() if own.function],
+        ]
+        starter = self.launcher or (("mpiexec", "-n", "{{ ranks }}") if self.ranks > 1 else ())
+        program = Program(
+            name=name,
+            home=home,
+            command=tuple(Template("the command", word) for word in self.command),
+            decks=tuple(decks),
+            copies=tuple(copies),
+            links={place_of(path): path for path in self.links},
+            watched=(*copies, *linked, *self._program(name, folder, places)),
+            mentioned=_mentioned(self.command, decks, self.environment),
+            loaded=(itself, *loaded),
+            readers=readers,
+            success=self.success.reader() if self.success else None,
+            settings=repr(settings),
+            words=self.choices,
+            environment=self.environment,
+            stdin=self.stdin,
+            launcher=tuple(Template("the launcher", word) for word in starter),
+            timeout=self.timeout or math.inf,
+            retries=self.retries,
+            cpus=self.cpus,
+            ranks=self.ranks,
+            gpus=self.gpus,
+            cost=self.cost,
+            keep_failed=self.keep_failed,
+        )
+        for key in self.choices.keys() - program.inputs.keys():
+            raise ShoalError(f"{name}: choices: no template has '{key}': {suggestion(key, program.inputs)}")
+        for key in {key for word in program.launcher for key in word.variables} - set(RESOURCES):
+            raise ShoalError(f"{name}: launcher: it cannot use '{key}': {suggestion(key, RESOURCES)}")
+        return program
+
+    def _check_places(self, name: str, results: set[str]) -> None:
+        """An output's file that is there before the run would be read even if the program wrote nothing."""
+        templates = self.templates if isinstance(self.templates, tuple) else self.decks
+        brought = [place_of(path) for path in (*self.files, *self.links)]
+        for place in results.intersection([*brought, *self.decks]):
+            raise ShoalError(f"{name}: {place} is an output's file, so an old one could pass for new: leave it out")
+        for places in (brought, [place_of(path) for path in templates]):
+            for place in (place for place in places if places.count(place) > 1):
+                raise ShoalError(f"{name}: two files would both be {place} in a member's folder: rename one")
+        for link, place in itertools.product(
+            map(place_of, self.links), [*results, *self.decks, *map(place_of, self.files)]
+        ):
+            if PurePosixPath(place).is_relative_to(link):
+                raise ShoalError(f"{name}: {place} lies in the link {link}, which members share: move that to 'files'")
+
+    def _program(self, name: str, folder: Path, places: set[str]) -> Iterator[Source]:
+        """The program, unless it is brought into the folder. One from the PATH is known by its hash alone."""
+        program = self.command[0]
+        if "/" in program:
+            if os.path.normpath(program) not in places:
+                yield source(folder, program)
+        elif found := shutil.which(program, path=self.environment.get("PATH") or search_path()):
+            yield replace(source(folder, str(Path(found).absolute())), path=program, on_path=True)
+        else:
+            beside = f"write ./{program}" if (folder / program).is_file() else "install it, or give its path"
+            raise ShoalError(f"{name}: there is no program '{program}' on the PATH: {beside}")
+
+
+def _deck_text(path: Path) -> str:
+    """With Unix line ends and no byte-order mark. Other bytes stay as they are, and so fixed columns do."""
+    content = path.read_bytes()
+    text = read_text(path) if b"\0" in content else content.decode("utf-8-sig", errors="surrogateescape")
+    return text.replace("\r\n", "\n")
+
+
+def _mentioned(command: tuple[str, ...], decks: list[Deck], environment: Mapping[str, str]) -> dict[str, str]:
+    """The hashes of the user's own files that are named by absolute paths, as a mesh or a library of parts may be."""
+    text = "\n".join([*command[1:], *environment.values(), *(deck.template.text for deck in decks)])
+    paths = filter(is_users, sorted(set(_ABSOLUTE_PATHS.findall(text))))
+    return {path: digest for path in paths if (digest := file_digest(Path(path)))}
+
+
+class ServerFile(Document):
+    url: str
+    name: str
+    inputs: _Paths | dict[str, PositiveInt]
+    outputs: _Paths | dict[str, PositiveInt]
+    config: dict[str, Any] = Field(default_factory=dict)
+    version: Annotated[str, BeforeValidator(str)] = ""
+    token_variable: str = ""
+    timeout: _Seconds | None = None
+    retries: int = Field(2, ge=0, le=100)
+    cost: _Seconds | None = None
+
+    def paths(self, home: Path) -> list[str]:
+        return []
+
+    @property
+    def modules(self) -> list[str]:
+        return []
+
+    def build(self, name: str, home: Home, itself: Source) -> Server:
+        server = Server(
+            name=name,
+            url=self.url.rstrip("/"),
+            model=self.name,
+            config=self.config,
+            version=self.version,
+            token_variable=self.token_variable,
+            timeout=self.timeout or math.inf,
+            retries=self.retries,
+            cost=self.cost,
+        )
+        return server.with_names(self.inputs, self.outputs)
+
+
+def is_model_file(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES and not path.is_dir()
+
+
+def read_model_file(path: Path) -> ProgramFile | ServerFile:
+    values = dict(load(path, "model file")[0])
+    if "url" in values:
+        return check(ServerFile, values, str(path))
+    if "command" not in values:
+        raise ShoalError(f"{path} has neither 'command' nor 'url', so it is no model: add one, or name another file")
+    # As they were typed: YAML would turn 007 into 7, and 1e3 into 1000.0.
+    typed = YAML(typ="base", pure=True).load(read_text(path).replace("\u00a0", " "))
+    text = {key: typed[key] for key in ("command", "launcher", "environment", "choices") if values.get(key)}
+    return check(ProgramFile, values | text, str(path))
+
+
+def load_simulator(name: str, base: Path) -> Simulator:
+    """The program or the server that the model file `name`, from `base`, describes."""
+    path = Path(name).expanduser()
+    home, described = Home(base.absolute(), path.parent), read_model_file(base / path)
+    return described.build(path.name, home, source(home.path, path.name))
