@@ -1,14 +1,17 @@
 """The levee solver and SciNet: speed, and agreement with FUNWAVE-TVD and the laboratory."""
 
+import os
 import sys
+import tempfile
+import time
 from functools import reduce
 from pathlib import Path
 from typing import Annotated
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import typer
-from funwave import run_funwave
 from harness import SEED, seconds, use_one_core
 
 import shoal
@@ -25,6 +28,20 @@ Folder = Annotated[Path, typer.Argument(help="With funwave_*.csv, gauges/ and la
 
 def d_star(a, n, **settings):
     return shoal.load("levee/solver", **settings).predict({"a": a, "n": n})["d_star"].values
+
+
+def run_funwave(program, a, n):
+    """FUNWAVE-TVD's d*, and the seconds that it took. Its model file looks for `funwave` on the PATH."""
+    problem = Levee()
+    first, (crossings,) = problem.crossings({"a": np.array([a]), "n": np.array([n])})
+    water = ~problem.solid(first, crossings).T
+    planes = dict(zip(("eta", "u", "v"), problem.wave()[:, None] * water, strict=True))
+    planes |= {"depth": problem.depth() + 0 * water, "water": water.astype(float)}
+    with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, PATH=f"{folder}:{os.environ['PATH']}"):
+        Path(folder, "funwave").symlink_to(program.resolve())
+        model, began = shoal.load(Path(__file__).parent / "funwave" / "funwave.yaml"), time.perf_counter()
+        level = model.predict({name: plane[np.newaxis] for name, plane in planes.items()})["d_star"].item()
+        return level, time.perf_counter() - began
 
 
 @app.command()

@@ -55,9 +55,12 @@ class Output:
 
     def _text(self, folder: Path) -> str:
         try:
-            return self._path(folder).read_text("utf-8-sig", errors="replace")
+            text = (folder / self.file).read_bytes().decode(errors="replace").removeprefix("\ufeff")
+        except FileNotFoundError:
+            raise ShoalError(f"it wrote no {self.file}") from None
         except OSError as error:
             raise ShoalError(f"{self.file} cannot be read ({error.strerror})") from None
+        return text.replace("\r\n", "\n").replace("\r", "\n")
 
     def _check_ended(self, rest: str) -> None:
         if "\n" not in rest and not self.unterminated:

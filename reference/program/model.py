@@ -195,7 +195,7 @@ class Untried(Model):
                 answers[member] = key, _arrays(run)
         quickest = min(run.seconds for _, run in sound.values())
         # To the nearest power of ten, so that shard layouts mostly repeat.
-        return _Profile(usual, 10.0 ** round(math.log10(max(quickest, 0.01))), tuple(answers))
+        return _Profile(usual, 10.0 ** round(math.log10(max(quickest, 0.001))), tuple(answers))
 
     def _recorded_run(self, values: Values, timeout: float) -> Run:
         journal, key = current_journal(), self.key(values)

@@ -35,14 +35,15 @@ class Launcher:
             command = [sys.executable, "-P", supervisor.__file__, str(theirs.fileno()), self.scratch]
             quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
             subprocess.run(command, pass_fds=[theirs.fileno()], start_new_session=True, check=True, **quiet)  # type: ignore[call-overload]
-        self._channel.settimeout(_SECONDS_BETWEEN_LOOKS)
+        self._environment: Mapping[str, str] = {}
         self.close = weakref.finalize(self, _close, self._channel, os.getpid())
 
     def run(
         self, command: Sequence[str], folder: Path, environment: Mapping[str, str], stdin: str | None, timeout: float
     ) -> int | None:
         """The exit status, or None after the `timeout`. The logs are the files `stdout` and `stderr` in `folder`."""
-        request = {"command": command, "folder": str(folder), "environment": environment, "stdin": stdin}
+        changed, self._environment = None if environment is self._environment else environment, environment
+        request = {"command": command, "folder": str(folder), "environment": changed, "stdin": stdin}
         try:
             self._channel.settimeout(None)
             self._channel.sendall(json.dumps(request | {"timeout": timeout}).encode() + b"\n")

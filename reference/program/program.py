@@ -6,11 +6,11 @@ import os
 import re
 import shutil
 import signal
-import tempfile
 import time
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import ClassVar, Protocol
 
@@ -85,7 +85,7 @@ class Program:
     method: ClassVar[str] = "a program"
 
     @cached_property
-    def _variables(self) -> tuple[str, ...]:
+    def _names(self) -> tuple[str, ...]:
         templates = (*(deck.template for deck in self.decks), *self.command)
         return tuple(dict.fromkeys(name for template in templates for name in template.variables))
 
@@ -95,7 +95,7 @@ class Program:
 
     @cached_property
     def inputs(self) -> Mapping[str, Layout]:
-        return {name: Layout(is_text=name in self.words) for name in self._variables if name not in RESOURCES}
+        return {name: Layout(is_text=name in self.words) for name in self._names if name not in RESOURCES}
 
     @property
     def outputs(self) -> Mapping[str, Layout | None]:
@@ -112,7 +112,7 @@ class Program:
             [word.text for word in self.command],
             sorted((deck.place, deck.template.text) for deck in self.decks),
             sorted((held.place, held.digest) for held in self.watched),
-            [getattr(self, name) for name in RESOURCES if name in self._variables],
+            [getattr(self, name) for name in RESOURCES if name in self._names],
             self.settings,
         ]
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
@@ -120,17 +120,19 @@ class Program:
     def check(self) -> None:
         check_unchanged(self.home.path, self.loaded, self.name)
         self._check_files()
+        _environment.cache_clear()
+        _which.cache_clear()
 
     def run(self, values: Values, timeout: float, expected: Mapping[str, Layout]) -> Run:
         with launcher() as own:
             for retries_left in reversed(range(self.retries + 1)):
-                folder = Path(tempfile.mkdtemp(dir=own.scratch))
+                (folder := own.scratch / uuid.uuid4().hex[:8]).mkdir()
                 try:
                     run = self._attempt(own, folder, values, min(timeout, self.timeout), expected)
                     if not run.reason:
                         break
                     if not retries_left and self.keep_failed:
-                        failures.write_script(folder, self._command(values), self._set_variables(), self.stdin)
+                        failures.write_script(folder, self._command(values), self.variables, self.stdin)
                         run = replace(run, reason=run.reason + failures.keep(folder, run.reason, self.keep_failed))
                 except Unfillable as error:
                     return Run(reason=str(error))
@@ -142,7 +144,7 @@ class Program:
         folder.mkdir(parents=True, exist_ok=True)
         with launcher() as own:
             try:
-                failures.write_script(folder, self._command(values), self._set_variables(), self.stdin)
+                failures.write_script(folder, self._command(values), self.variables, self.stdin)
                 return self._attempt(own, folder.resolve(), values, self.timeout, {})
             except Unfillable as error:
                 return Run(reason=str(error))
@@ -152,8 +154,7 @@ class Program:
     ) -> Run:
         began = time.perf_counter()
         self._furnish(folder, values)
-        environment = {**os.environ, "PATH": search_path(), "PWD": str(folder), **self._set_variables()}
-        status = own.run(self._command(values), folder, environment, self.stdin, timeout)
+        status = own.run(self._command(values), folder, _environment(self), self.stdin, timeout)
         self._check_files()
         readings, reason = self._read(folder, expected) if status == 0 else ({}, _cause(status, timeout))
         reason = reason and reason + (log := failures.end_of_log(folder)) + self._forgotten(folder, log)
@@ -170,9 +171,10 @@ class Program:
             furnish(folder, self.home.path, self.copies, self.links)
             for deck in self.decks:
                 text, file = deck.template.fill(self._with_resources(values)), folder / deck.place
-                file.parent.mkdir(parents=True, exist_ok=True)
-                file.write_bytes(text.encode(errors="surrogateescape"))
-                file.chmod(deck.mode | 0o600)
+                if "/" in deck.place:
+                    file.parent.mkdir(parents=True, exist_ok=True)
+                with os.fdopen(os.open(file, os.O_WRONLY | os.O_CREAT, deck.mode | 0o600), "wb") as opened:
+                    opened.write(text.encode(errors="surrogateescape"))
         except OSError as error:
             self._check_files()
             fix = "free some space, or set TMPDIR" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "check its files"
@@ -190,7 +192,7 @@ class Program:
         return [*map(self._find, starter[:1]), *starter[1:], program, *arguments]
 
     def _find(self, program: str) -> str:
-        if not (found := shutil.which(program, path=self.environment.get("PATH") or search_path())):
+        if not (found := _which(program, _environment(self)["PATH"])):
             raise ShoalError(f"{self.name} needs {program}, which is not on a worker's PATH: install it there")
         if any(own.on_path and own.path == program and own.digest != file_digest(Path(found)) for own in self.watched):
             raise ShoalError(f"{found} is not the {program} that {self.name} was loaded with: use that everywhere")
@@ -199,7 +201,9 @@ class Program:
     def _with_resources(self, values: Values) -> Values:
         return {**values, "cpus": self.cpus, "ranks": self.ranks}
 
-    def _set_variables(self) -> dict[str, str]:
+    @property
+    def variables(self) -> dict[str, str]:
+        """Those that it adds to the environment."""
         return dict.fromkeys(_THREADS, str(self.cpus)) | dict(self.environment)
 
     def _check_files(self) -> None:
@@ -222,6 +226,17 @@ class Program:
             except ShoalError as error:
                 reasons.append(f"gave no '{name}': {error}".replace(f"{folder}/", ""))
         return readings, next(iter(reasons), "")
+
+
+@lru_cache(maxsize=8)
+def _environment(program: Program) -> dict[str, str]:
+    """The worker's own, which is never sent from one machine to another."""
+    return {**os.environ, "PATH": search_path(), **program.variables}
+
+
+@lru_cache(maxsize=64)
+def _which(program: str, path: str) -> str | None:
+    return shutil.which(program, path=path)
 
 
 def _check_layout(layout: Layout, usual: Layout) -> None:

@@ -5,7 +5,9 @@ import shutil
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from shoal.core.errors import ShoalError
 from shoal.reference.function.files import file_digest
@@ -20,10 +22,17 @@ class Home:
     base: Path
     relative: Path
 
-    @property
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _arrive, (self.base, self.relative)
+
+    @cached_property
     def path(self) -> Path:
-        """On another node, a job's files are in the working folder."""
-        return (self.base if self.base.is_dir() else Path.cwd()) / self.relative
+        return self.base / self.relative
+
+
+def _arrive(base: Path, relative: Path) -> Home:
+    """On another node, a job's files are in the working folder."""
+    return Home(base if base.is_dir() else Path.cwd(), relative)
 
 
 @dataclass(frozen=True)
@@ -51,8 +60,13 @@ def place_of(path: str) -> str:
     return given.name if given.is_absolute() or given.parts[:1] in (("..",), ("~",)) else str(given)
 
 
+@lru_cache(maxsize=4096)
+def _located(home: Path, path: str) -> Path:
+    return home / Path(path).expanduser()
+
+
 def source(home: Path, path: str, place: str = "") -> Source:
-    file = home / Path(path).expanduser()
+    file = _located(home, path)
     if (digest := file_digest(file)) is None:
         raise ShoalError(f"{os.path.normpath(file)} is not a file that can be read: check the path")
     return Source(path, digest, place, file.stat().st_mode & 0o777)
@@ -60,7 +74,7 @@ def source(home: Path, path: str, place: str = "") -> Source:
 
 def sources_under(home: Path, path: str, skipped: Collection[str]) -> Iterator[Source]:
     """A file, or all in a folder but those whose places are `skipped`. An empty folder has no digest."""
-    if not (root := home / Path(path).expanduser()).is_dir():
+    if not (root := _located(home, path)).is_dir():
         yield source(home, path, place_of(path))
         return
     for folder, folders, files in os.walk(root, followlinks=True):
@@ -74,7 +88,7 @@ def sources_under(home: Path, path: str, skipped: Collection[str]) -> Iterator[S
 
 def check_unchanged(home: Path, sources: Collection[Source], model: str) -> None:
     for held in (held for held in sources if held.digest and not held.on_path):
-        digest = file_digest(home / Path(held.path).expanduser())
+        digest = file_digest(_located(home, held.path))
         if digest is None:
             raise ShoalError(f"{model} cannot read {held.path}: put it back, on a disk that every worker sees")
         if digest != held.digest:
@@ -89,8 +103,8 @@ def furnish(folder: Path, home: Path, copies: Collection[Source], links: Mapping
     for held in copies:
         (folder / held.place if not held.digest else (folder / held.place).parent).mkdir(parents=True, exist_ok=True)
         if held.digest:
-            shutil.copyfile(home / Path(held.path).expanduser(), folder / held.place)
+            shutil.copyfile(_located(home, held.path), folder / held.place)
             (folder / held.place).chmod(held.mode | 0o600)
     for place, path in links.items():
         (folder / place).parent.mkdir(parents=True, exist_ok=True)
-        (folder / place).symlink_to(home / Path(path).expanduser())
+        (folder / place).symlink_to(_located(home, path))

@@ -6,6 +6,7 @@ orphans, so that none can slip away. When its channel closes it ends them, delet
 
 import contextlib
 import ctypes
+import fcntl
 import json
 import math
 import os
@@ -13,15 +14,15 @@ import select
 import shutil
 import signal
 import socket
-import subprocess
 import sys
 import time
-from pathlib import Path
 from typing import Any
 
 import psutil
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_CHILD_SUBREAPER = 36
+# By Python, or by a shell that started it in the background. A program expects them as usual.
+_IGNORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT)
 # A launcher such as srun needs a moment, after SIGTERM, to end its ranks on other machines.
 _SECONDS_TO_END = 2.0
 # What a program has left running is waited for until it has been idle for this long.
@@ -32,44 +33,49 @@ STDOUT, STDERR = "stdout", "stderr"
 
 class _Supervisor:
     def __init__(self, channel: socket.socket) -> None:
-        self._channel, self._prctl = channel, ctypes.CDLL(None).prctl
-        self._prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        self._channel, self._environment = channel, dict[bytes, bytes]()
+        channel.set_inheritable(False)
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         self._signals, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.signal(signal.SIGTERM, lambda *_: channel.shutdown(socket.SHUT_RDWR))
+        # Programs inherit one end of this pipe. Should this process itself be killed, the other end closes, and the
+        # kernel signals the pipe's owner: the running program's process group.
+        self._tripwire, self._held = os.pipe()
+        os.set_inheritable(self._tripwire, True)
+        fcntl.fcntl(self._tripwire, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(self._tripwire, fcntl.F_SETFL, os.O_ASYNC)
 
     def run(
-        self, command: list[str], folder: str, environment: dict[str, str], stdin: str | None, timeout: float
+        self, command: list[str], folder: str, environment: dict[str, str] | None, stdin: str | None, timeout: float
     ) -> dict[str, Any]:
-        """Its exit `status`, which is None after a timeout, or else the `error` that kept it from starting."""
+        """Its exit `status`, which is None after a timeout, or else the `error` that kept it from starting.
+
+        Without an `environment`, it has that of the last run.
+        """
         deadline = time.monotonic() + timeout
+        if environment is not None:
+            self._environment = {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}
+        streams = [
+            (os.POSIX_SPAWN_OPEN, 0, stdin or os.devnull, os.O_RDONLY, 0),
+            (os.POSIX_SPAWN_OPEN, 1, STDOUT, os.O_WRONLY | os.O_CREAT, 0o666),
+            (os.POSIX_SPAWN_OPEN, 2, STDERR, os.O_WRONLY | os.O_CREAT, 0o666),
+        ]
         try:
-            with (
-                Path(folder, stdin or os.devnull).open("rb") as given,
-                Path(folder, STDOUT).open("wb") as out,
-                Path(folder, STDERR).open("wb") as errors,
-            ):
-                program = subprocess.Popen(
-                    command,
-                    cwd=folder,
-                    env=environment,
-                    stdin=given,
-                    stdout=out,
-                    stderr=errors,
-                    start_new_session=True,
-                    preexec_fn=lambda: self._prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0),
-                )
+            os.chdir(folder)
+            variables = self._environment | {b"PWD": os.fsencode(folder)}
+            pid = os.posix_spawn(command[0], command, variables, file_actions=streams, setpgroup=0, setsigdef=_IGNORED)
         except OSError as error:
             return {"error": error.errno}
         try:
-            while program.poll() is None and time.monotonic() < deadline:
+            fcntl.fcntl(self._tripwire, fcntl.F_SETOWN, -pid)
+            while not (ended := os.waitpid(pid, os.WNOHANG))[0] and time.monotonic() < deadline:
                 self._wait(deadline - time.monotonic())
-            finished = program.returncode is not None and (program.returncode or self._settles(folder, deadline))
-            return {"status": program.returncode if finished else None}
+            finished = ended[0] and (ended[1] or self._settles(folder, deadline))
+            return {"status": os.waitstatus_to_exitcode(ended[1]) if finished else None}
         finally:
             self._end_all()
-            program.poll()
 
     def _wait(self, seconds: float) -> None:
         """Until a child ends. The worker sends nothing during a run, so a readable channel is a closed one."""
@@ -128,7 +134,7 @@ def _activity(folder: str) -> tuple[dict[int, float], bool]:
 def _serve(descriptor: int, scratch: str) -> None:
     channel = socket.socket(fileno=descriptor)
     supervisor = _Supervisor(channel)
-    with contextlib.suppress(EOFError, ConnectionError):
+    with contextlib.suppress(EOFError, ConnectionError, json.JSONDecodeError):
         for line in channel.makefile("rb"):
             channel.sendall(json.dumps(supervisor.run(**json.loads(line))).encode())
     shutil.rmtree(scratch, ignore_errors=True)

@@ -48,7 +48,13 @@ class Template:
             raise ShoalError(f"{self.name} calls '{name}': use one of {', '.join(_FUNCTIONS)}")
         return tuple(dict.fromkeys(n.name for n in tree.find_all(nodes.Name) if n.name in free - called))
 
+    @cached_property
+    def _has_marks(self) -> bool:
+        return "{{" in self.text or "{%" in self.text
+
     def fill(self, values: Mapping[str, Any]) -> str:
+        if not self._has_marks:
+            return self.text
         try:
             return _compiled(self.text).render({**_FUNCTIONS, **values})
         except Exception as error:

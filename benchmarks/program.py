@@ -1,0 +1,175 @@
+"""A program as a model: the share of the workers' time that is the program's, and the overhead against EasyVVUQ.
+
+    python benchmarks/program.py [--peer PYTHON]     # PYTHON has easyvvuq, in an environment of its own
+    python benchmarks/program.py disturbed           # 2,000 members, 5% bad, and the driver killed twice
+
+The program reads a deck, sleeps, and writes a table.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+import psutil
+import typer
+import xarray as xr
+
+import shoal
+
+PROGRAM = """#!/bin/sh
+read -r x < deck.in
+[ "$1" = 0 ] || sleep "$1"
+printf 'y\\n%s\\n' "$x" > out.csv
+"""
+# By its input's third and fourth decimals, one member in twenty crashes, hangs, or writes rubbish or half a file.
+UNRELIABLE = """#!/bin/sh
+read -r x < deck.in
+case $x in
+  0.??00*|0.??01*) kill -SEGV $$ ;;
+  0.??02*) setsid sleep 4321 & sleep 4321 ;;
+  0.??03*) printf 'y\\n*****\\n' > out.csv; exit ;;
+  0.??04*) printf 'y\\n0.1' > out.csv; exit ;;
+esac
+sleep 0.05
+printf 'y\\n%s\\n' "$x" > out.csv
+echo "$x" >> "$CALLS"
+"""
+# Its loop is the one in EasyVVUQ's tutorials. The clock leaves out imports, as it does for Shoal.
+PEER = """
+import sys, time, os, chaospy, easyvvuq as uq
+from concurrent.futures import ThreadPoolExecutor
+from easyvvuq.actions import Actions, CreateRunDirectory, Decode, Encode, ExecuteLocal
+for line in sys.stdin:
+    count, began = int(line), time.perf_counter()
+    actions = Actions(
+        CreateRunDirectory(os.getcwd()),
+        Encode(uq.encoders.GenericEncoder("peer.in", "$", "deck.in")),
+        ExecuteLocal(os.path.abspath("program") + " 0"),
+        Decode(uq.decoders.SimpleCSV("out.csv", ["y"])),
+    )
+    campaign = uq.Campaign("peer", params={"x": {"type": "float", "default": 0.5}}, actions=actions)
+    campaign.set_sampler(uq.sampling.RandomSampler({"x": chaospy.Uniform(0, 1)}))
+    with ThreadPoolExecutor(1) as pool:
+        campaign.execute(nsamples=count, pool=pool).collate()
+    table = campaign.get_collation_result()
+    assert len(table) == count and abs(table["x"].values - table["y"].values).max() < 1e-12
+    print("seconds", time.perf_counter() - began, flush=True)
+"""
+
+app = typer.Typer(add_completion=False)
+
+
+def write_study(program, pause, members, **settings):
+    Path("program").write_text(program)
+    Path("program").chmod(0o755)
+    Path("deck.in").write_text("{{ x }}\n")
+    outputs = {"y": {"file": "out.csv", "column": "y"}}
+    model = {"command": [str(Path("program").absolute()), pause], "templates": ["deck.in"], "outputs": outputs}
+    Path("model.yaml").write_text(json.dumps(model | settings))
+    return {
+        "model": "model.yaml",
+        "inputs": {"x": {"distribution": "uniform", "low": 0, "high": 1}},
+        "members": members,
+    }
+
+
+def study_seconds(pause, members, workers, cpus=1):
+    """Of a whole study: its trial, its store and its statistics too."""
+    study = write_study(PROGRAM, pause, members, cpus=cpus)
+    with tempfile.TemporaryDirectory(dir=".") as folder:
+        began = time.perf_counter()
+        tree = shoal.run(study, Path(folder, "study.zarr"), workers=workers)
+        took = time.perf_counter() - began
+        assert (tree["members/x"] == tree["members/y"]).all()
+    return took
+
+
+def bare_seconds(pause, count):
+    """Of one run of the program, started by a shell's loop."""
+    Path("bare").mkdir(exist_ok=True)
+    Path("bare/deck.in").write_text("0.5\n")
+    began = time.perf_counter()
+    subprocess.run(["sh", "-c", f"for _ in $(seq {count}); do ../program {pause}; done"], cwd="bare", check=True)
+    return (time.perf_counter() - began) / count
+
+
+def overhead(peer, members=500, rounds=3):
+    """One member at a time, with the sides in turn. Each gets its best round."""
+    Path("peer.in").write_text("$x\n")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    process = peer and subprocess.Popen([peer, "-W", "ignore", "-c", PEER], **pipes)
+
+    def peer_seconds(count):
+        print(count, file=process.stdin, flush=True)
+        return next(float(line.split()[1]) for line in process.stdout if line.startswith("seconds"))
+
+    sides = {"Shoal": lambda count: study_seconds(0, count, 0, cpus=2)} | ({"EasyVVUQ": peer_seconds} if peer else {})
+    for side in sides.values():
+        side(4)
+    laps = [[bare_seconds(0, members), *(side(members) / members for side in sides.values())] for _ in range(rounds)]
+    bare, *each = np.min(laps, axis=0)
+    for name, seconds in zip(sides, each, strict=True):
+        print(f"{name}: {1e3 * (seconds - bare):.2f} ms a member beyond the program's {1e3 * bare:.2f} ms")
+    if peer:
+        print(f"Shoal's overhead is {(each[0] - bare) / (each[1] - bare):.2f} of EasyVVUQ's")
+        process.communicate()
+
+
+@app.command()
+def speed(peer: Path | None = None, members: int = 200):
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    peer = peer and peer.absolute()
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        overhead(peer)
+
+        def show(name, workers):
+            share = members * bare_seconds(0.1, 5) / 2 / study_seconds(0.1, members, workers)
+            print(f"{members} runs of 0.1 s on two {name}: {share:.1%} of the time is the program's")
+
+        show("threads", 0)
+        with shoal.pool(2) as pool:
+            study_seconds(0.1, 8, pool)
+            show("warm Ray workers", pool)
+
+
+@app.command()
+def disturbed(members: int = 2000, workers: int = 0):
+    def start(out):
+        command = [sys.executable, "-m", "shoal", "run", "study.yaml", "--out", out, f"--workers={workers}"]
+        environment = os.environ | {"CALLS": str(Path(f"{out}.calls").absolute())}
+        return subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    def calls(out):
+        return Path(f"{out}.calls").read_text().split() if Path(f"{out}.calls").exists() else []
+
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        study = write_study(UNRELIABLE, 0, members, timeout=1, cost=0.05)
+        Path("study.yaml").write_text(json.dumps(study | {"max_failed": 0.1}))
+        calm = start("calm.zarr")
+        for share in (0.3, 0.7):
+            driver = start("killed.zarr")
+            while len(calls("killed.zarr")) < share * members and driver.poll() is None:
+                time.sleep(0.01)
+            driver.kill()
+            assert driver.wait() == -signal.SIGKILL
+        assert start("killed.zarr").wait() == calm.wait() == 0
+        first, second = (
+            xr.open_datatree(f"{name}.zarr", engine="zarr", consolidated=False) for name in ("calm", "killed")
+        )
+        failed = int((first["members/status"] == 2).sum())
+        print(
+            f"{failed} of {members} members failed. The stores are {'identical' if first.identical(second) else 'DIFFERENT'}"
+        )
+        print(f"Runs that were made twice: {len(calls('killed.zarr')) - len(calls('calm.zarr'))}")
+        left = [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", "4321"]]
+        print(f"Processes left: {len(left)}. Failed folders kept: {len(list(Path('killed.failed').glob('*/')))}")
+
+
+app(sys.argv[1:] if sys.argv[1:2] in (["speed"], ["disturbed"]) else ["speed", *sys.argv[1:]])
