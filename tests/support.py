@@ -1,6 +1,7 @@
 """Inputs, exact solutions and comparisons that several tests share."""
 
 import contextlib
+import json
 import os
 import shutil
 import subprocess
@@ -133,6 +134,21 @@ def grid(count):
 def write_module(name, text):
     Path(name).parent.mkdir(exist_ok=True)
     Path(f"{name}.py").write_text(text)
+
+
+def write_program(script, outputs, deck="{{ x }}\n", **keys):
+    """A shell script, its deck and `model.yaml`, in the working folder, which the script knows as $HERE."""
+    Path("program").write_text(f"#!/bin/sh\n{script}\n")
+    Path("program").chmod(0o755)
+    Path("deck.in").write_bytes(deck.encode("latin-1"))
+    model = {"command": ["./program"], "templates": ["deck.in"], "environment": {"HERE": str(Path.cwd())}}
+    Path("model.yaml").write_text(json.dumps(model | {"outputs": outputs} | keys))
+
+
+def programs():
+    """The live processes that the script of `write_program` is, or has started."""
+    found = psutil.process_iter(["environ"])
+    return [process for process in found if (process.info["environ"] or {}).get("HERE") == str(Path.cwd())]
 
 
 def calls():

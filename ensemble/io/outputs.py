@@ -140,7 +140,7 @@ class Pattern(Output):
         values = np.array([self._number(text, match) for match in found])
         if self.match == "all":
             return values, Layout((len(values),), self.units)
-        if (values != values[0]).any():
+        if len(np.unique(values)) > 1:
             raise ShoalError(
                 f"its pattern matches {len(values)} times in {self.file}: set 'match' to first, last or all"
             )
