@@ -8,4 +8,6 @@ _SECTIONS_OF_INPUTS = {"inputs", "designs", "offsets"}
 
 def is_reference(section: str, key: str) -> bool:
     """Of text under `key` in `section`. An item of a list has the empty key."""
+    if key == "points":  # those of a random field
+        return section != "problem"
     return key in MODEL_KEYS | _FILE_KEYS or bool(key and section in _SECTIONS_OF_INPUTS)
