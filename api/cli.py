@@ -51,7 +51,9 @@ def predict(
     device: Device = "auto",
 ) -> None:
     """Run a model on given inputs."""
+    from shoal.core.journal import keeping
     from shoal.ensemble.running.export import check_destination, write_prediction
+    from shoal.ensemble.running.shard import trial_journal
 
     predictor = shoal.load(model, **_settings(settings))
     check_destination(out, inputs)
@@ -59,12 +61,17 @@ def predict(
     given = predictor.read(inputs)
     if used := getattr(given, "note", ""):
         print(used)
-    answer = predictor.predict(given, asked, fallback=fallback, device=device)
+    with keeping(journal := trial_journal(out)):
+        answer = predictor.predict(given, asked, fallback=fallback, device=device)
     write_prediction(answer, out, given)
+    assert journal and journal.failed
+    shutil.rmtree(journal.folder, ignore_errors=True)
     rerouted, failed = (int((answer["status"] == status).sum()) for status in (1, 2))
     print(f"Wrote {answer.sizes['member']:,} members to {out}" + f"; the solver answered {rerouted:,}" * bool(rerouted))
     for remark in predictor.model.problem.remarks(answer):
         print(remark)
+    if failed and journal.failed.is_dir():
+        print(f"The latest failed runs' folders are in {journal.failed}")
     raise typer.Exit(1 if failed else 0)
 
 

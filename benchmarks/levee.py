@@ -3,9 +3,9 @@
 import os
 import sys
 import tempfile
-import time
 from functools import reduce
 from pathlib import Path
+from time import perf_counter
 from typing import Annotated
 from unittest.mock import patch
 
@@ -39,9 +39,9 @@ def run_funwave(program, a, n):
     planes |= {"depth": problem.depth() + 0 * water, "water": water.astype(float)}
     with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, PATH=f"{folder}:{os.environ['PATH']}"):
         Path(folder, "funwave").symlink_to(program.resolve())
-        model, began = shoal.load(Path(__file__).parent / "funwave" / "funwave.yaml"), time.perf_counter()
+        model, began = shoal.load(Path(__file__).parent / "funwave" / "funwave.yaml"), perf_counter()
         level = model.predict({name: plane[np.newaxis] for name, plane in planes.items()})["d_star"].item()
-        return level, time.perf_counter() - began
+        return level, perf_counter() - began
 
 
 @app.command()

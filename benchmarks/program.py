@@ -146,6 +146,9 @@ def disturbed(members: int = 2000, workers: int = 0):
         environment = os.environ | {"CALLS": str(Path(f"{out}.calls").absolute())}
         return subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
+    def content(store):
+        return {path.relative_to(store): path.read_bytes() for path in Path(store).rglob("*") if path.is_file()}
+
     def calls(out):
         return Path(f"{out}.calls").read_text().split() if Path(f"{out}.calls").exists() else []
 
@@ -164,9 +167,8 @@ def disturbed(members: int = 2000, workers: int = 0):
             xr.open_datatree(f"{name}.zarr", engine="zarr", consolidated=False) for name in ("calm", "killed")
         )
         failed = int((first["members/status"] == 2).sum())
-        print(
-            f"{failed} of {members} members failed. The stores are {'identical' if first.identical(second) else 'DIFFERENT'}"
-        )
+        print(f"{failed} of {members} members failed. The stores are identical: {first.identical(second)}")
+        print(f"So are their files: {content('calm.zarr') == content('killed.zarr')}")
         print(f"Runs that were made twice: {len(calls('killed.zarr')) - len(calls('calm.zarr'))}")
         left = [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", "4321"]]
         print(f"Processes left: {len(left)}. Failed folders kept: {len(list(Path('killed.failed').glob('*/')))}")

@@ -15,11 +15,12 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from shoal.cluster.connection import capacity, check_room, connect, settle
 from shoal.core.errors import ShoalError
+from shoal.core.interruption import interruptible, stop_if_abandoned
 from shoal.core.model import Device
 from shoal.emulators.devices import DeviceChoice, resolve_device
 from shoal.ensemble.running.workers import Item, Result, results
 
-_ATTEMPTS = 4
+_ATTEMPTS, _SECONDS_BETWEEN_LOOKS = 4, 0.2
 
 
 class EnsembleActor:
@@ -98,7 +99,16 @@ class ActorPool(ThreadPoolExecutor):
         if (cpus, gpus) != (self._cpus, self._own_gpus):
             self._resize(cpus, gpus)
         shared, submit = [ray.put(task)], super().submit
-        return results([submit(self._call, "apply", shared, item) for item in items])
+        stopping = threading.Event()
+
+        def apply(item: Item) -> Any:
+            with interruptible(stopping):
+                return self._call("apply", shared, item)
+
+        try:
+            yield from results([submit(apply, item) for item in items])
+        finally:
+            stopping.set()
 
     def _resize(self, cpus: int, gpus: int) -> None:
         """Actors for which there is no GPU wait, in case one comes free."""
@@ -135,7 +145,14 @@ class ActorPool(ThreadPoolExecutor):
                 self._free.put(None)
                 raise CancelledError
             try:
-                result = ray.get(getattr(actor, method).remote(*arguments))
+                answer = getattr(actor, method).remote(*arguments)
+                while not ray.wait([answer], timeout=_SECONDS_BETWEEN_LOOKS)[0]:
+                    stop_if_abandoned()
+                result = ray.get(answer)
+            except CancelledError:  # nobody waits for its task, which may have started a program that hangs
+                ray.kill(actor)
+                self._start_actor(replacing=actor)
+                raise
             except RayTaskError as error:
                 self._free.put(actor)
                 raise error.cause from error

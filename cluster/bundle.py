@@ -16,8 +16,9 @@ import numpy as np
 from shoal.core.errors import ShoalError
 from shoal.emulators.folder import CHECKPOINT
 from shoal.ensemble.running import catalogue
-from shoal.ensemble.spec.model_file import is_model_file, read_model_file
+from shoal.ensemble.spec.model_file import read_model_file
 from shoal.ensemble.spec.references import MODEL_KEYS, is_reference
+from shoal.ensemble.spec.scipy_inputs import is_scipy
 from shoal.ensemble.store.paths import is_remote
 
 DOCUMENT = "shoal-job.yaml"
@@ -64,6 +65,8 @@ def pack(document: Mapping[str, Any], base: Path, folder: Path) -> None:
             (folder / place).mkdir(parents=True)
             np.save(folder / place / "array.npy", value)
             return f"{place}/array.npy"
+        if is_scipy(value):
+            raise ShoalError(f"a job cannot carry the object under '{key}': write {{distribution: NAME, ...}} there")
         if callable(value):
             raise ShoalError(f"a job cannot carry the function under '{key}': name it as module:name")
         if isinstance(value, np.ndarray) and parent == "problem" and catalogue.is_import(str(document.get("model"))):
@@ -73,7 +76,7 @@ def pack(document: Mapping[str, Any], base: Path, folder: Path) -> None:
         text, source = str(value), base / Path(value).expanduser()
         if key in MODEL_KEYS and text in (*catalogue.names(), *catalogue.PROBLEMS, "none"):
             return text
-        if key in MODEL_KEYS and source.exists() and is_model_file(source):
+        if key in MODEL_KEYS and source.exists() and catalogue.is_model_file(source):
             return carry_model_file(source, place)
         if source.exists():
             inside = (

@@ -1,5 +1,6 @@
 """Deciding where work runs. Ray is imported only once it is needed."""
 
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -42,7 +43,8 @@ class Placement:
     def session(self, out: str | Path, report: Report, max_failed: float) -> Iterator[Session]:
         with self.monitored(report) as both, Session(out, self.start_workers, both, max_failed) as session:
             yield session
-            remove(trial_journal(out).folder)
+            if journal := trial_journal(out):
+                remove(journal.folder)
 
     @contextmanager
     def monitored(self, report: Report) -> Iterator[Report]:
@@ -61,7 +63,7 @@ class Placement:
         if not (self.workers is None or isinstance(self.workers, int)):
             return nullcontext(self.workers)
         # Threads keep a machine's cores as busy with a program as Ray would.
-        modest = (seconds < _WORTH_RAY or needs.external) and not needs.gpus
+        modest = seconds < (math.inf if needs.external else _WORTH_RAY) and not needs.gpus
         if self.workers == 0 or (self.workers is None and self.address is None and modest):
             return Threads(resolve_device(narrow_choice(self.device, needs.gpu, seconds)))
         from shoal.cluster.actors import actor_pool

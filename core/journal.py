@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -28,6 +28,12 @@ class Journal:
     members: range = range(0)
     used: bool = False
 
+    def of(self, members: range) -> "Journal":
+        """The same journal, for another thread's members."""
+        other = replace(self, members=members)
+        vars(other)["_earlier"] = self._earlier
+        return other
+
     def record(self, key: str, arrays: Arrays) -> None:
         np.savez(content := io.BytesIO(), *arrays.values(), names=list(arrays))
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -36,9 +42,11 @@ class Journal:
     def recall(self, key: str) -> Arrays | None:
         """A run that an earlier process recorded. Each is given once, as a random model's repeats must differ."""
         self.used = True
-        if not (files := self._earlier.get(key)):
+        try:
+            file = self._earlier[key].pop()
+        except LookupError:
             return None
-        with np.load(io.BytesIO(files.pop().read_bytes())) as held:
+        with np.load(io.BytesIO(file.read_bytes())) as held:
             return {name: held[f"arr_{place}"] for place, name in enumerate(held["names"].tolist())}
 
     @cached_property
@@ -53,10 +61,10 @@ _current: ContextVar[Journal | None] = ContextVar("journal", default=None)
 
 
 @contextmanager
-def keeping(journal: Journal) -> Iterator[Journal]:
+def keeping(journal: Journal | None) -> Iterator[None]:
     token = _current.set(journal)
     try:
-        yield journal
+        yield
     finally:
         _current.reset(token)
 

@@ -69,8 +69,13 @@ def run_server(
         raise ShoalError(f"replicas run from {fewest} to {most}: give at least 1, and no more than --max-replicas")
     models, sources = _load(names)
     device = narrow_choice(device, any(m.needs.gpu for m in models.values()))
+    all_gpus = any(model.needs.gpus for model in models.values())
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with listen(host, port) as listening, contextlib.suppress(KeyboardInterrupt), connect(address, None, device):
+    with (
+        listen(host, port) as listening,
+        contextlib.suppress(KeyboardInterrupt),
+        connect(address, None, device, all_gpus),
+    ):
         cpus, gpus = capacity(device)
         most, name = most or max(fewest, gpus or min(cpus // 2, _MOST_BY_DEFAULT)), f"shoal-{uuid.uuid4().hex[:8]}"
         scaling = {"min_replicas": fewest, "max_replicas": most, "target_ongoing_requests": 1}

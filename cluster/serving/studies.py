@@ -17,6 +17,7 @@ from shoal.cluster.placement import Placement
 from shoal.cluster.serving.messages import Limits, Refusal
 from shoal.cluster.serving.replica import check_settings
 from shoal.core.errors import ShoalError, TrialFailed
+from shoal.core.interruption import interruptible
 from shoal.core.model import Model, Needs
 from shoal.core.problem import member_bytes
 from shoal.core.progress import Progress
@@ -45,7 +46,8 @@ class Studies:
         self._models, self._sources, self._folder = models, sources, folder
         self._limits, self._metrics = limits, metrics
         self._states: dict[str, dict[str, Any]] = {}
-        self._runner, self._lock, self._closed = ThreadPoolExecutor(1), threading.Lock(), False
+        self._stopping: dict[str, threading.Event] = {}
+        self._runner, self._lock = ThreadPoolExecutor(1), threading.Lock()
 
     def submit(self, document: Any) -> dict[str, Any]:
         """A study is named by its content, so sending it again follows it, or resumes it."""
@@ -59,7 +61,8 @@ class Studies:
                     raise Refusal(429, f"{len(active)} studies are waiting: try again later")
                 setup = self._prepare(document)
                 for old in [key for key in self._states if key not in active][:-_REMEMBERED]:
-                    del self._states[old]
+                    del self._states[old], self._stopping[old]
+                self._stopping[name] = threading.Event()
                 self._states[name] = {"id": name, "status": "pending"}
                 self._runner.submit(self._run, setup, self._states[name])
         return self.state(name)
@@ -79,10 +82,12 @@ class Studies:
     def cancel(self, name: str) -> dict[str, Any]:
         if self.state(name)["status"] in ("pending", "running"):
             self._states[name]["cancelling"] = True
+            self._stopping[name].set()
         return self.state(name)
 
     def close(self) -> None:
-        self._closed = True
+        for stopping in list(self._stopping.values()):
+            stopping.set()
         self._runner.shutdown(cancel_futures=True)
 
     def _path(self, name: str) -> Path:
@@ -122,8 +127,10 @@ class Studies:
             raise Refusal(413, f"a study here takes at most {most}: ask for less, or use `shoal submit`")
 
     def _run(self, setup: Setup, state: dict[str, Any]) -> None:
+        stopping = self._stopping[state["id"]]
+
         def follow(progress: Progress) -> None:
-            if self._closed or state.get("cancelling"):
+            if stopping.is_set():
                 raise CancelledError
             if not progress.note:
                 state.update(status="running", stage=progress.stage, done=progress.done, total=progress.total)
@@ -136,7 +143,11 @@ class Studies:
         try:
             follow(Progress("members", 0, setup.draws.count))
             path, max_failed = self._path(state["id"]), setup.study.max_failed
-            with metered(follow, self._metrics.hear) as report, Session(path, place, report, max_failed) as session:
+            with (
+                interruptible(stopping),
+                metered(follow, self._metrics.hear) as report,
+                Session(path, place, report, max_failed) as session,
+            ):
                 run_study(session, setup)
             state.update(status="succeeded")
         except CancelledError:

@@ -24,13 +24,14 @@ class Wanted:
     """The `names` to look for, and the `units` of those that have one.
 
     The `optional` ones have a default, which a misspelt column would leave in force. The `fixed` ones are settings
-    that members share; they are looked for only to be refused.
+    that members share; they are looked for only to be refused. With `words`, a column may be text.
     """
 
     names: Sequence[str]
     units: Mapping[str, str] = field(default_factory=dict)
     optional: Collection[str] = ()
     fixed: Collection[str] = ()
+    words: bool = False
 
     @classmethod
     def by(cls, problem: Problem) -> "Wanted":
@@ -38,7 +39,7 @@ class Wanted:
         fixed = [name for name in setting_names(problem) if name not in (*varying, "constants", "components")]
         # A function has no outputs before it is tried, and any of its parameters may have a default.
         optional = problem.uncertain if problem.outputs else varying
-        return cls([*varying, *fixed], problem.units, optional, fixed)
+        return cls([*varying, *fixed], problem.units, optional, fixed, problem.is_free)
 
 
 class Column(NamedTuple):

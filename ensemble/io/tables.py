@@ -61,14 +61,25 @@ def read_table(path: Path, wanted: Wanted | Collection[str]) -> Table:
     for name in candidates([cell for place, cell in enumerate(header) if place not in places], wanted).keys() & found:
         if sum(cell.casefold() == name.casefold() for cell in header if cell == name or cell not in wanted.names) > 1:
             raise ShoalError(f"{path} has the column '{name}' twice: rename one")
-    numbers, arrays = read_numbers(cells, places, separator, str(path)), {}
+    words = {place for place in places if wanted.words and _holds_words(cells.iloc[:, place])}
+    words &= {columns[0].place for columns in found.values() if len(columns) == 1}
+    numbers, arrays = read_numbers(cells, [place for place in places if place not in words], separator, str(path)), {}
     for name, columns in found.items():
+        if columns[0].place in words:
+            arrays[name] = np.array(cells.iloc[:, columns[0].place].str.strip().tolist())
+            continue
         unit = wanted.units.get(name)
         parts = [convert(numbers[c.place], c.unit, unit, f"{path}: '{header[c.place]}'") for c in columns]
         arrays[name] = parts[0] if columns[0].number is None else np.stack(parts, axis=1)
     for place, column in numbers.items():
         cells.isetitem(place, column)
     return Table(cells, arrays, describe(path.name, header, found, wanted))
+
+
+def _holds_words(column: pd.Series) -> bool:
+    """A column with a blank, or with nothing but marks of missing values, is refused as one of numbers."""
+    texts = column.str.strip()
+    return not (holds_numbers(column) or (texts == "").any() or texts.str.fullmatch(r"(?i)n/?a|nan|#.*|-+").all())
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:

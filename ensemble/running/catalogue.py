@@ -13,11 +13,9 @@ from shoal.core.model import Model
 from shoal.core.problem import Problem, setting_names
 from shoal.core.settings import check
 from shoal.emulators.folder import read_folder
-from shoal.ensemble.spec.model_file import is_model_file, load_simulator
 from shoal.physics.custom import CustomEquation
 from shoal.reference.function.function import Function
 from shoal.reference.function.imports import Import
-from shoal.reference.program.model import Untried
 
 PROBLEMS = {
     "burgers": "shoal.physics.burgers:Burgers",
@@ -51,6 +49,10 @@ def is_import(name: object) -> bool:
     return isinstance(name, str) and bool(_IMPORT.fullmatch(name))
 
 
+def is_model_file(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml") and not path.is_dir()
+
+
 def load_problem(name: str, settings: Mapping[str, Any], base: Path = Path()) -> Problem:
     if is_import(name):
         own, constants = _split(settings, {"components", "grid", "constants"})
@@ -74,17 +76,28 @@ def load_model(name: Named, settings: Mapping[str, Any], base: Path = Path()) ->
     if (folder := shipped().get(name, base / Path(name).expanduser())).is_dir():
         return _emulator(name, folder, settings, base)
     if is_model_file(base / Path(name).expanduser()):
+        from shoal.ensemble.spec.model_file import load_simulator
+        from shoal.reference.program.model import Untried
+
         return Untried(load_simulator(name, base), settings)
     if is_import(name):
         return Function(name, base.absolute(), None, settings)
     raise ShoalError(f"'{name}' is neither a model nor a model folder: {suggestion(name, names())}")
 
 
-def load_reference(name: Named, settings: Mapping[str, Any], problem: Problem, base: Path = Path()) -> Model:
-    """A second model for a problem that is already set. `settings` are its own; a function's constants carry over."""
+def load_reference(
+    name: Named, settings: Mapping[str, Any], problem: Problem, base: Path = Path(), shared: Collection[str] = ()
+) -> Model:
+    """A second model for a problem that is already set. `settings` are its own; a function's constants carry over.
+
+    One that is loaded already keeps its constants, and takes only those of the others that the study has `shared`.
+    """
     if isinstance(name, str) and _is_solver(name) and name.startswith(f"{problem.name}/"):
         return _solver(name, problem, settings)
-    model = load_model(name, {**problem.keywords, **settings}, base)
+    carried = problem.keywords
+    if isinstance(name, Model):
+        carried = {key: value for key, value in carried.items() if key in shared and key not in name.problem.keywords}
+    model = load_model(name, {**carried, **settings}, base)
     if (own := model.problem).is_free or own == problem:
         return model
     if own.name != problem.name:
@@ -94,10 +107,7 @@ def load_reference(name: Named, settings: Mapping[str, Any], problem: Problem, b
 
 def with_settings(model: Model, settings: Mapping[str, Any]) -> Model:
     """The model for its problem with these changes."""
-    if not settings:
-        return model
-    current = {field.name: getattr(model.problem, field.name) for field in dataclasses.fields(model.problem)}
-    return model.for_problem(check(type(model.problem), {**current, **settings}, "settings"))
+    return model.for_problem(model.problem.with_settings(settings)) if settings else model
 
 
 def problem_of(study: Mapping[str, Any]) -> Problem | None:

@@ -14,6 +14,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from shoal.core.errors import ShoalError
+from shoal.core.journal import current_journal, keeping
 from shoal.core.model import (
     STATUS_FLAGS,
     Device,
@@ -95,11 +96,12 @@ def label(model: Model, outputs: Arrays, times: Sequence[float]) -> xr.Dataset:
     variables = {name: (("member", *v.dims), outputs[name], v.attributes) for name, v in described.items()}
     reasons = {"reason": ("member", outputs["reason"])} if "reason" in outputs else {}
     labels = model.problem.coordinates(times)
+    axes = xr.Dataset(coords={dim: (dim, labels[dim], own) for dim, own in dimension_attributes(described).items()})
     # netCDF's attributes cannot be booleans or nested.
     settings = {k: v if type(v) in (int, float, str) else json.dumps(v) for k, v in settings_of(model.problem).items()}
     return xr.Dataset(
         variables | {"status": (("member",), outputs["status"], STATUS_FLAGS)},
-        {dim: (dim, labels[dim], units) for dim, units in dimension_attributes(described).items()} | reasons,
+        dict(xr.decode_cf(axes, decode_timedelta=False).coords) | reasons,
         {"shoal_model": model.name, "model_hash": model.fingerprint, **settings},
     )
 
@@ -119,10 +121,12 @@ def evaluate(model: Model, inputs: Arrays, times: Sequence[float], device: Devic
         return model.evaluate(inputs, times, chosen)
     outputs = {name: np.empty((count, *v.shape(coordinates)), v.dtype) for name, v in described.items()}
     outputs["status"] = np.empty(count, np.int8)
+    journal = current_journal()
 
     def answer(start: int, device: Device) -> None:
         rows = slice(start, start + batch)
-        fill(outputs, rows, model.evaluate(rows_of(inputs, rows), times, device))
+        with keeping(journal and journal.of(range(count)[rows])):
+            fill(outputs, rows, model.evaluate(rows_of(inputs, rows), times, device))
 
     with Threads(chosen) as threads:
         list(threads.map(answer, range(0, count, batch), needs.cpus, needs.gpus))

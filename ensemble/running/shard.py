@@ -49,10 +49,12 @@ class _TrialJournal(Journal):
         return None
 
 
-def trial_journal(out: str | Path) -> Journal:
-    """The runs that try a program come before its store, so they are kept beside that until the study has finished."""
+def trial_journal(out: str | Path | None) -> Journal | None:
+    """The runs that try a program come before its store, and `predict` has none. They are kept beside `out`."""
+    if out is None:
+        return None
     store = locate(out)
-    return _TrialJournal(store.with_name(f".{store.name}.trial"), failed_folders(store), "trial")
+    return _TrialJournal(store.with_name(f".{store.name}.trial"), failed_folders(store), "members")
 
 
 def run_shard(plan: Plan, group: Group, index: int, wanted: np.ndarray, device: Device) -> Finished:

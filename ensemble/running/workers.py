@@ -1,11 +1,12 @@
 """Who does a run's work: the protocol, and the threads of this process."""
 
 import os
+import queue
 import threading
 import uuid
 from collections.abc import Callable, Generator, Iterable, Mapping
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
-from contextlib import AbstractContextManager
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -13,7 +14,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from shoal.core.errors import ShoalError
-from shoal.core.interruption import interruptible
+from shoal.core.interruption import interruptible, stop_if_abandoned
 from shoal.core.model import Device, Needs
 from shoal.core.problem import Arrays
 
@@ -24,6 +25,7 @@ _BATCH_BYTES: Mapping[Device, float] = {"cpu": 3e6, "cuda": 4e8}
 _BATCH_SECONDS: Mapping[Device, float] = {"cpu": 0.25, "cuda": 250.0}
 # A model that is slow to begin is given this many times as much work as that.
 LAUNCHES = 10
+_SECONDS_BETWEEN_LOOKS = 0.1
 
 
 class Workers(Protocol):
@@ -53,9 +55,19 @@ def cores() -> int:
 
 def results(futures: list[Future[Result]]) -> Generator[Result, None, None]:
     """Results as they come. After an error or an interrupt, work not yet begun is dropped."""
+    finished = queue.SimpleQueue[Future[Result]]()
+    for future in futures:
+        future.add_done_callback(finished.put)
+
+    def next_finished() -> Future[Result]:
+        while True:
+            with suppress(queue.Empty):
+                return finished.get(timeout=_SECONDS_BETWEEN_LOOKS)
+            stop_if_abandoned()
+
     try:
-        for future in as_completed(futures):
-            yield future.result()
+        for _ in futures:
+            yield next_finished().result()
     finally:
         for future in futures:
             future.cancel()

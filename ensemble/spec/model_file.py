@@ -32,8 +32,6 @@ from shoal.reference.program.supervisor import STDERR, STDOUT
 from shoal.reference.program.templates import Template
 from shoal.reference.umbridge import Server
 
-SUFFIXES = (".yaml", ".yml")
-
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish"}
 _LAUNCHERS = {"mpiexec", "mpirun", "srun"}
 _OPERATORS = re.compile(r"\d?[<>]{1,2}(&\d)?|&>|\|\|?|&&")
@@ -343,10 +341,6 @@ class ServerFile(Document):
             cost=self.cost,
         )
         return server.with_names(self.inputs, self.outputs)
-
-
-def is_model_file(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES and not path.is_dir()
 
 
 def read_model_file(path: Path) -> ProgramFile | ServerFile:

@@ -44,6 +44,9 @@ _PROFILE, _LAYOUTS = TypeAdapter(_Profile), TypeAdapter(dict[str, Layout])
 
 
 class _Declared(FreeProblem):
+    def with_settings(self, settings: Mapping[str, Any]) -> Problem:
+        return replace(self, constants={**self.constants, **settings})
+
     def with_inputs(self, given: Mapping[str, Any]) -> Problem:
         """Any input may be an array or text. One that is not given stays, to be missed by name."""
         return _problem(self.name, {name: Layout.of(given.get(name, [0])) for name in self.inputs}, {}, self.constants)
@@ -94,6 +97,9 @@ class Untried(Model):
     def problem(self) -> Problem:
         inputs = {name: layout for name, layout in self.simulator.inputs.items() if name not in self.constants}
         return _Declared(**vars(_problem(self.name, inputs, self._declared() or {}, self.constants)))
+
+    def for_problem(self, problem: Problem) -> Model:
+        return replace(self, constants=problem.keywords)
 
     def for_requests(self) -> Model:
         return replace(self, any_text=False)

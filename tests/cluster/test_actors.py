@@ -14,7 +14,7 @@ import safetensors.numpy
 import shoal
 from shoal.cluster.connection import embedded
 from shoal.emulators.devices import cuda_obstacle
-from support import files, start
+from support import UNIT, Interrupt, eventually, files, grid, programs, start, write_program
 
 pytestmark = pytest.mark.usefixtures("small_shards")
 
@@ -89,6 +89,31 @@ def test_actors_reserve_the_gpus_that_there_are(device, reserved):
         while len(actors) < 2:
             actors |= dict(pool.map(where, range(8)))
     assert len({gpu for gpus in actors.values() for gpu in gpus}) == reserved
+
+
+def test_each_run_of_a_program_has_a_gpu_to_itself(in_tmp_path):
+    script = 'mkdir "$HERE/gpu$CUDA_VISIBLE_DEVICES" && sleep 0.05 && rmdir "$HERE/gpu$CUDA_VISIBLE_DEVICES" &&'
+    outputs, study = {"gpu": {"pattern": r"(\S+)"}}, {"model": "model.yaml", "inputs": {"x": UNIT}, "members": 96}
+    write_program(f"{script} echo $CUDA_VISIBLE_DEVICES", outputs, gpus=1, cost=0.05)
+    assert set(shoal.run(study | {"max_failed": 0}, "a.zarr")["members/gpu"].values) <= {0, 1}
+    write_program("true", outputs, gpus=3, cost=0.05)
+    with pytest.raises(shoal.ShoalError, match="needs 3 GPUs"):
+        shoal.run(study, "b.zarr")
+
+
+def test_an_interrupt_ends_the_programs_of_a_pool_that_stays_warm(in_tmp_path):
+    def interrupt(progress):
+        if progress.stage == "members" and progress.done:
+            eventually(lambda: len(programs()) == 3)
+            raise Interrupt
+
+    script = "[ $(cat deck.in) = 33 ] && { (setsid sleep 600 &); sleep 600; }; echo 1"
+    write_program(script, {"y": {"pattern": r"(\S+)"}}, cost=1)
+    with shoal.pool(2, device="cpu") as pool:
+        with pytest.raises(Interrupt):
+            shoal.run({"model": "model.yaml", "inputs": {"x": grid(33)}}, "a.zarr", workers=pool, progress=interrupt)
+        eventually(lambda: not programs(), 10)
+        assert list(pool.map(lambda item, _: item, [7])) == [7]
 
 
 @pytest.mark.skipif(not cuda_obstacle(), reason="needs GPUs that are only logical")

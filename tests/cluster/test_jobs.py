@@ -1,9 +1,10 @@
 """One cluster of several real nodes, started by `shoal cluster` and scraped by its Prometheus."""
 
 import json
+import shutil
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,7 +16,19 @@ import xarray as xr
 import shoal
 from shoal.cluster.access import free_port
 from shoal.cluster.bundle import pack
-from support import ENVIRONMENT, NEEDS_FENICS, ROOT, eventually, files, program, running, start, states
+from support import (
+    ENVIRONMENT,
+    NEEDS_FENICS,
+    ROOT,
+    eventually,
+    files,
+    program,
+    programs,
+    running,
+    start,
+    states,
+    write_program,
+)
 
 TOKEN = "a-token-for-this-cluster"
 SLOW = """
@@ -182,6 +195,30 @@ def test_jobs_run_side_by_side_with_the_files_that_they_name(cluster, tmp_path, 
         succeeded(job)
     jobs[1].fetch(tmp_path / "fetched")
     assert shoal.load(tmp_path / "fetched").model.fingerprint == shoal.load(tmp_path / "model").model.fingerprint
+
+
+def test_a_program_travels_with_its_files_and_ends_with_its_job(cluster, tmp_path):
+    (case := tmp_path / "own" / "case").mkdir(parents=True)
+    (case.parent / "helper").write_text('#!/bin/sh\necho "y = $(cat deck.in)"\n')
+    (case.parent / "helper").chmod(0o755)
+    (case / "post.py").write_text("def one(folder):\n    return 1\n")
+    outputs = {"y": {"pattern": r"y = (\S+)"}, "one": {"function": "post:one"}}
+    with chdir(case):
+        write_program(
+            "[ $(cat deck.in) = 600 ] && { (setsid sleep 600 &); sleep 600; }; ./helper", outputs, files=["../helper"]
+        )
+    studies = [{"model": case / "model.yaml", "inputs": {"x": x}} for x in ([1, 2, 3, 4], [1, 2, 600])]
+    job, hanging = (
+        shoal.submit(s, tmp_path / f"{n}.zarr", address=cluster.address, workers=1) for n, s in enumerate(studies)
+    )
+    shutil.rmtree(case.parent)
+    case.mkdir(parents=True)
+    with chdir(case):
+        eventually(lambda: len(programs()) == 3)
+        assert hanging.cancel() == "cancelled"
+        eventually(lambda: not programs(), 10)
+    succeeded(job)
+    assert xr.open_zarr(tmp_path / "0.zarr", group="members", consolidated=False)["y"].values.tolist() == [1, 2, 3, 4]
 
 
 def test_mistakes_are_named_before_a_job_starts(cluster, tmp_path, monkeypatch):

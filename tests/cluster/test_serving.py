@@ -2,7 +2,9 @@
 
 import io
 import re
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,10 +19,12 @@ import shoal
 from shoal.cluster.metrics import Metrics
 from shoal.cluster.serving.gate import Gate
 from shoal.cluster.serving.messages import NPZ, Limits
-from support import eventually, running, start, states
+from support import eventually, programs, running, start, states, write_program
 
 TOKEN = "a-secret"
 SLEEPER = "import time\ndef model(x):\n    time.sleep(x.max())\n    return {'q': x}\nmodel.cost = 1e-6"
+PROGRAM = "read -r x _ < deck.in; [ $x = 600 ] && sleep 600; [ $x = 13.0 ] && echo a-password || echo y = $x"
+SERVED_PROGRAM = "/models/model.yaml/predict"
 LEVEE = "/models/levee/scinet/predict"
 
 
@@ -28,10 +32,23 @@ LEVEE = "/models/levee/scinet/predict"
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
     (folder / "sleeper.py").write_text(SLEEPER)
-    models = ("levee/scinet", "levee/solver", "burgers/stencil", "sleeper:model")
+    with chdir(folder):
+        write_program(
+            PROGRAM, {"y": {"pattern": r"y = (\S+)"}}, "{{ x }} {{ soil }}\n", choices={"soil": ["sand"]}, cost=2
+        )
+    shutil.copy(folder / "model.yaml", folder / "unserved.yaml")
+    models = ("levee/scinet", "levee/solver", "burgers/stencil", "sleeper:model", folder / "model.yaml")
     limits = ("--max-queue", 24, "--max-members", 1000, "--max-body", 1)
     with running(
-        start("serve", *models, "--port", 0, *limits, environment={"SHOAL_TOKEN": TOKEN}, cwd=folder)
+        start(
+            "serve",
+            *models,
+            "--port",
+            0,
+            *limits,
+            environment={"SHOAL_TOKEN": TOKEN, "XDG_CACHE_HOME": str(folder)},
+            cwd=folder,
+        )
     ) as process:
         line = process.stdout.readline()
         assert line, process.stderr.read()
@@ -43,7 +60,7 @@ def server(tmp_path_factory):
             )
 
         yield SimpleNamespace(
-            url=url, pid=process.pid, call=call, post=lambda path, body: call("POST", path, json=body)
+            folder=folder, url=url, pid=process.pid, call=call, post=lambda path, body: call("POST", path, json=body)
         )
 
 
@@ -123,6 +140,16 @@ def test_without_a_token_other_addresses_and_names_are_refused():
         (LEVEE, {"inputs": {"a": [1] * 400_000}}, 413, "over 1 MB"),
         (LEVEE, {"inputs": {"a": [12] * 900, "n": 1}, "fallback": True}, 413, "submit a study"),
         ("/models/sleeper:model/predict", {"inputs": {"x": [[1], [2, 3]]}}, 422, "ragged"),
+        ("/models/unserved.yaml/predict", {"inputs": {"x": 1}}, 404, "is not served"),
+        (SERVED_PROGRAM, {"inputs": {"x": 1, "soil": "../clay"}}, 422, "does not take"),
+        (SERVED_PROGRAM, {"inputs": {"x": "a.csv", "soil": "sand"}}, 422, "only if it is listed"),
+        (SERVED_PROGRAM, {"inputs": {"x": 1}, "settings": {"command": ["true"]}}, 422, "not a setting"),
+        ("/studies", {"model": "unserved.yaml", "members": 1}, 422, "is not served"),
+        ("/studies", {"model": {"command": ["true"]}, "members": 1}, 422, "is not served"),
+        ("/studies", {"model": {"url": "http://127.0.0.1:1"}, "members": 1}, 422, "is not served"),
+        ("/studies", {"model": "model.yaml", "members": 1, "correct_with": "unserved.yaml"}, 422, "is not served"),
+        ("/studies", {"model": "model.yaml", "members": 1, "problem": {"x": "a"}}, 422, "not a setting"),
+        ("/studies", {"model": "model.yaml", "inputs": {"x": ["a"], "soil": ["sand"]}}, 422, "only if it is listed"),
         ("/studies", {"model": "os:getcwd", "members": 1}, 422, "is not served"),
         ("/studies", {"model": "levee/scinet", "members": 1, "correct_with": "sleeper:other"}, 422, "is not served"),
         ("/studies", {"model": "levee/scinet", "inputs": "sleeper.py"}, 422, "cannot name files"),
@@ -150,6 +177,17 @@ def test_requests_are_batched_a_bad_one_fails_alone_and_a_full_queue_refuses(ser
         if reply.status_code != 429:
             assert reply.json().get("outputs", {"q": "bad"})["q"] == body["inputs"]["x"]
     assert counter("batched_requests") > 2 * counter("request_batches")
+
+
+def test_a_program_is_served_without_its_logs_and_ends_with_a_cancel(server):
+    reply = server.post(SERVED_PROGRAM, {"inputs": {"x": [2.5, 13], "soil": "sand"}})
+    assert reply.json()["outputs"]["y"] == [2.5, None] and "a-password" not in reply.text
+    study = {"model": "model.yaml", "inputs": {"x": [600], "soil": ["sand"]}}
+    path = f"/studies/{server.post('/studies', study).json()['id']}"
+    with chdir(server.folder):
+        eventually(programs)
+        server.call("DELETE", path)
+        eventually(lambda: server.call("GET", path).json()["status"] == "cancelled" and not programs(), 20)
 
 
 def test_a_study_is_submitted_followed_and_fetched(server, tmp_path):

@@ -38,8 +38,6 @@ def counted(count, **keys):
     return {"model": "model.yaml", "inputs": {"x": grid(count)}, "max_failed": 1} | keys
 
 
-
-
 def calls():
     return Path("calls").read_text().split() if Path("calls").exists() else []
 
@@ -76,7 +74,11 @@ def test_ngspice_gives_the_circuits_exact_answers():
         ("{{ '%8.2f' | format(x) }}{{ '%5.1f' % x }}{{ '{:>7.1e}'.format(x) }}", {"x": 2.5}, "    2.50  2.52.5e+00"),
         ("\xef\xbb\xbfa \xb0C\r\n{{ x }}\r\n", {"x": 1.5}, "a \xb0C\n1.5\n"),
         ("${#a[@]} {R1} {{ range }} {{ log10(x) }}", {"x": 100.0, "range": 3}, "${#a[@]} {R1} 3 2.0"),
-        ("{{ k }}|{% for i in range(2) %}{{ k[i][0] }},{% endfor %}", {"k": [[1.5, 2], [3, 4]]}, "1.5 2.0\n3.0 4.0|1.5,3.0,"),
+        (
+            "{{ k }}|{% for i in range(2) %}{{ k[i][0] }},{% endfor %}",
+            {"k": [[1.5, 2], [3, 4]]},
+            "1.5 2.0\n3.0 4.0|1.5,3.0,",
+        ),
         ("{{ soil }}", {"soil": "$(touch a); {{ 1 + 1 }}"}, "$(touch a); {{ 1 + 1 }}"),
     ],
 )
@@ -300,6 +302,11 @@ def test_designs_constants_categories_and_fields_reach_the_deck():
     members = shoal.run(own, "a.zarr")["members"].to_dataset()
     exact = (members["x"] + members["width"]) * 3 + 10 * (members["soil"] == "silt") + 3
     np.testing.assert_allclose(members["y"], exact.transpose(*members["y"].dims))
+    field = {"distribution": "gaussian_field", "std": 1, "correlation_length": 1, "coords": {"z": [0, 1, 2]}}
+    own |= {"model": shoal.load("model.yaml"), "inputs": inputs | {"k": field}}
+    members = shoal.run(own, "b.zarr")["members"].to_dataset()
+    exact = (members["x"] + members["width"]) * 3 + 10 * (members["soil"] == "silt") + members["k"].sum("z")
+    np.testing.assert_allclose(members["y"], exact.transpose(*members["y"].dims))
     with pytest.raises(ShoalError, match="does not take 'clay'"):
         shoal.load("model.yaml", scale=1).predict({"x": [1], "soil": ["clay"], "width": [1], "k": [[1.0]]})
 
@@ -318,7 +325,9 @@ def test_a_program_corrects_and_validates_a_function():
 
 def test_ranks_are_launched_with_their_threads():
     launcher = [program("mpiexec.gforker"), "-n", "{{ ranks }}"]
-    write_program('echo "y = $PMI_RANK$OMP_NUM_THREADS"', {"y": Y["y"] | {"match": "all"}}, ranks=2, cpus=3, launcher=launcher)
+    write_program(
+        'echo "y = $PMI_RANK$OMP_NUM_THREADS"', {"y": Y["y"] | {"match": "all"}}, ranks=2, cpus=3, launcher=launcher
+    )
     assert sorted(predict({"x": [1]})["y"].values[0]) == [3, 13]
     assert shoal.load("model.yaml").model.needs.cpus == 6
 
@@ -328,7 +337,9 @@ def test_no_process_or_folder_outlives_the_driver(ending):
     escape = "" if ending == "supervisor" else "(setsid sleep 600 &);"
     write_program(f'{escape} sleep 600 & echo $PWD $PPID >> "$HERE/calls"; sleep 600', Y, cost=100)
     Path("study.yaml").write_text(json.dumps(study(1)))
-    with running(start("run", "study.yaml", "--out", "a.zarr", preexec_fn=lambda: signal.signal(2, signal.SIG_DFL))) as driver:
+    with running(
+        start("run", "study.yaml", "--out", "a.zarr", preexec_fn=lambda: signal.signal(2, signal.SIG_DFL))
+    ) as driver:
         folder, supervisor = eventually(lambda: len(programs()) == 3 + bool(escape) and calls())
         if ending == "supervisor":
             os.kill(int(supervisor), signal.SIGKILL)
@@ -357,6 +368,21 @@ def test_a_study_killed_twice_loses_no_finished_run_and_ends_in_the_same_store()
     assert sorted(map(int, calls())) == sorted(set(range(1, 41)) - {7, 16, 25, 34})
     shoal.run("study.yaml", "calm.zarr")
     assert files("killed.zarr") == files("calm.zarr")
+
+
+def test_a_prediction_that_was_killed_goes_on_from_its_finished_runs():
+    script = 'read -r x soil < deck.in; [ $x = 4 -a -e "$HERE/hold" ] && { touch "$HERE/held"; sleep 600; }'
+    write_program(
+        f'{script}; sleep 0.05; echo $soil >> "$HERE/calls"; echo y = $x', Y, "{{ x }} {{ soil }}\n", cpus=1000
+    )
+    Path("given.csv").write_text("x,soil\n1,a\n2,b\n3,c\n4,d\n")
+    Path("hold").touch()
+    with running(start("predict", "model.yaml", "given.csv", "--out", "answer.csv")) as driver:
+        eventually(Path("held").exists)
+        driver.kill()
+    Path("hold").unlink()
+    assert start("predict", "model.yaml", "given.csv", "--out", "answer.csv").wait() == 0
+    assert calls() == list("abcd") and Path("answer.csv").read_text().splitlines()[-1] == "4,d,4.0,0"
 
 
 def test_the_run_that_tried_the_program_is_not_lost():
