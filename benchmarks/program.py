@@ -100,8 +100,16 @@ def bare_seconds(pause, count):
     return (time.perf_counter() - began) / count
 
 
-def overhead(peer, members=500, rounds=3):
-    """One member at a time, with the sides in turn. Each gets its best round."""
+def cpu_seconds(peer):
+    """Of this process, the peer's, Shoal's supervisors, and all that they have waited for."""
+    watching = (p for p in psutil.process_iter(["cmdline"]) if str(Path.cwd()) in " ".join(p.info["cmdline"] or ()))
+    return sum(
+        sum(p.cpu_times()[:4]) for p in {psutil.Process(), *watching, *([psutil.Process(peer.pid)] if peer else [])}
+    )
+
+
+def overhead(peer, members=1000, rounds=3):
+    """One member at a time, with the sides in turn. Each gets its best round, by the clock and in CPU time."""
     Path("peer.in").write_text("$x\n")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     process = peer and subprocess.Popen([peer, "-W", "ignore", "-c", PEER], **pipes)
@@ -110,15 +118,22 @@ def overhead(peer, members=500, rounds=3):
         print(count, file=process.stdin, flush=True)
         return next(float(line.split()[1]) for line in process.stdout if line.startswith("seconds"))
 
+    def lap(side):
+        before = cpu_seconds(process)
+        return side(members) / members, (cpu_seconds(process) - before) / members
+
     sides = {"Shoal": lambda count: study_seconds(0, count, 0, cpus=2)} | ({"EasyVVUQ": peer_seconds} if peer else {})
     for side in sides.values():
         side(4)
-    laps = [[bare_seconds(0, members), *(side(members) / members for side in sides.values())] for _ in range(rounds)]
-    bare, *each = np.min(laps, axis=0)
-    for name, seconds in zip(sides, each, strict=True):
-        print(f"{name}: {1e3 * (seconds - bare):.2f} ms a member beyond the program's {1e3 * bare:.2f} ms")
+    all_sides = [lambda count: count * bare_seconds(0, count), *sides.values()]
+    bare, *each = 1e3 * np.min([[lap(side) for side in all_sides] for _ in range(rounds)], axis=0)
+    print("The program alone: {:.2f} ms a member, and {:.2f} ms of CPU".format(*bare))
+    for name, own in zip(sides, each, strict=True):
+        print("{} adds {:.2f} ms, and {:.2f} ms of CPU".format(name, *(own - bare)))
     if peer:
-        print(f"Shoal's overhead is {(each[0] - bare) / (each[1] - bare):.2f} of EasyVVUQ's")
+        print(
+            "Shoal's overhead is {:.2f} of EasyVVUQ's, and {:.2f} in CPU".format(*(each[0] - bare) / (each[1] - bare))
+        )
         process.communicate()
 
 
@@ -127,6 +142,7 @@ def speed(peer: Path | None = None, members: int = 200):
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     peer = peer and peer.absolute()
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        tempfile.tempdir = folder
         overhead(peer)
 
         def show(name, workers):
@@ -135,7 +151,7 @@ def speed(peer: Path | None = None, members: int = 200):
 
         show("threads", 0)
         with shoal.pool(2) as pool:
-            study_seconds(0.1, 8, pool)
+            study_seconds(0, 64, pool)
             show("warm Ray workers", pool)
 
 
@@ -169,7 +185,9 @@ def disturbed(members: int = 2000, workers: int = 0):
         failed = int((first["members/status"] == 2).sum())
         print(f"{failed} of {members} members failed. The stores are identical: {first.identical(second)}")
         print(f"So are their files: {content('calm.zarr') == content('killed.zarr')}")
-        print(f"Runs that were made twice: {len(calls('killed.zarr')) - len(calls('calm.zarr'))}")
+        print(
+            f"Runs made twice (cut off by a kill, or to check a resumed store): {len(calls('killed.zarr')) - len(calls('calm.zarr'))}"
+        )
         left = [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", "4321"]]
         print(f"Processes left: {len(left)}. Failed folders kept: {len(list(Path('killed.failed').glob('*/')))}")
 

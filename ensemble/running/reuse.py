@@ -103,7 +103,7 @@ def _has_shifted(differences: np.ndarray) -> bool:
 def _evaluate_shifted(plan: Plan, inputs: Arrays, shift: int) -> Arrays:
     """With each member at another place in the batch, as a function may seed its random numbers in every call."""
     count = count_of(inputs)
-    extra = shift if plan.cost <= _COSTLY_SECONDS else 0
+    extra = shift if plan.cost <= _COSTLY_SECONDS and not plan.model.needs.external else 0
     outputs = plan.evaluate(rows_of(inputs, np.arange(-extra, count) % count), "cpu")
     return rows_of(outputs, slice(extra, None))
 

@@ -1,6 +1,7 @@
 """Stores on a real S3 server. Each command is its own process, which takes its credentials from its environment."""
 
 import json
+import signal
 import socket
 import subprocess
 
@@ -9,7 +10,7 @@ import s3fs
 
 import shoal
 from shoal.cluster.access import free_port
-from support import eventually, files, program, running, start
+from support import eventually, files, program, running, start, write_program
 
 KEY, SECRET = "the-access-key", "the-secret-key"
 
@@ -98,3 +99,20 @@ def test_a_killed_study_resumes_to_the_store_that_a_folder_gets(bucket, tmp_path
     for text in (printed.encode(), *system.cat(system.find("stores")).values()):
         assert KEY.encode() not in text
         assert SECRET.encode() not in text
+
+
+def test_a_programs_finished_runs_wait_in_the_bucket_for_their_shard(bucket, in_tmp_path, tmp_path):
+    system, environment = bucket
+    script = 'x=$(cat deck.in); [ $x = 3 -a -e "$HERE/hold" ] && { touch "$HERE/held"; sleep 600; }; sleep 0.05'
+    write_program(f'{script}; echo $x | tee -a "$HERE/calls"', {"y": {"pattern": r"(\S+)"}}, cost=0.001)
+    (tmp_path / "study.yaml").write_text(json.dumps({"model": "model.yaml", "inputs": {"x": [1, 2, 3]}}))
+    (tmp_path / "hold").touch()
+    arguments = ("run", "study.yaml", "--out", "s3://stores/program.zarr")
+    with running(start(*arguments, environment=environment)) as driver:
+        eventually((tmp_path / "held").exists)
+        driver.send_signal(signal.SIGINT)
+        driver.wait(30)
+    (tmp_path / "hold").unlink()
+    assert start(*arguments, environment=environment).wait() == 0
+    assert (tmp_path / "calls").read_text().split() == ["1", "2", "3"]
+    assert not [name for name in system.find("stores/program.zarr") if name.endswith(".npz")]

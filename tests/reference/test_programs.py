@@ -355,7 +355,7 @@ def test_a_study_killed_twice_loses_no_finished_run_and_ends_in_the_same_store()
     while [ -e "$HERE/hold$x" ]; do echo $x > "$HERE/held"; sleep 0.01; done
     sleep 0.05; echo $x >> "$HERE/calls"; echo y = $x"""
     # All members are in one shard, which is written only at the end.
-    write_program(script, Y, timeout=1, cost=0.0001)
+    write_program(script, Y, timeout=2, cost=0.0001)
     Path("study.yaml").write_text(json.dumps(counted(40)))
     for member in ("12", "30"):
         Path(f"hold{member}").touch()
