@@ -38,7 +38,8 @@ bench: $(READY)
 	$(PYTHON) benchmarks/interfaces.py
 	$(PYTHON) benchmarks/kernels.py
 	$(PYTHON) benchmarks/frontier.py
-	$(PYTHON) benchmarks/program.py
+	$(PYTHON) benchmarks/program.py efficiency
+	$(PYTHON) benchmarks/program.py overhead
 
 # `make setup CUDA=1` swaps conda-forge's CPU build of torch for PyPI's CUDA build.
 setup: $(READY)

@@ -1,7 +1,8 @@
-"""A program as a model: the share of the workers' time that is the program's, and the overhead against EasyVVUQ.
+"""A program as a model: the share of the workers' time that is the program's, and the overhead against peers.
 
-    python benchmarks/program.py [--peer PYTHON]     # PYTHON has easyvvuq, in an environment of its own
-    python benchmarks/program.py disturbed           # 2,000 members, 5% bad, and the driver killed twice
+    python benchmarks/program.py efficiency
+    python benchmarks/program.py overhead [--easyvvuq PYTHON] [--queens PYTHON]
+    python benchmarks/program.py disturbed
 
 The program reads a deck, sleeps, and writes a table.
 """
@@ -13,7 +14,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import chdir
+from contextlib import chdir, contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +26,7 @@ import xarray as xr
 import shoal
 
 PROGRAM = """#!/bin/sh
-read -r x < deck.in
+read -r x < "${2:-deck.in}"
 [ "$1" = 0 ] || sleep "$1"
 printf 'y\\n%s\\n' "$x" > out.csv
 """
@@ -41,16 +43,17 @@ sleep 0.05
 printf 'y\\n%s\\n' "$x" > out.csv
 echo "$x" >> "$CALLS"
 """
-# Its loop is the one in EasyVVUQ's tutorials. The clock leaves out imports, as it does for Shoal.
-PEER = """
+# Each peer runs a study for each line of its input. The clock leaves out imports and the start of any workers.
+EASYVVUQ = """
 import sys, time, os, chaospy, easyvvuq as uq
 from concurrent.futures import ThreadPoolExecutor
 from easyvvuq.actions import Actions, CreateRunDirectory, Decode, Encode, ExecuteLocal
+open("easyvvuq.in", "w").write("$x\\n")
 for line in sys.stdin:
     count, began = int(line), time.perf_counter()
     actions = Actions(
         CreateRunDirectory(os.getcwd()),
-        Encode(uq.encoders.GenericEncoder("peer.in", "$", "deck.in")),
+        Encode(uq.encoders.GenericEncoder("easyvvuq.in", "$", "deck.in")),
         ExecuteLocal(os.path.abspath("program") + " 0"),
         Decode(uq.decoders.SimpleCSV("out.csv", ["y"])),
     )
@@ -60,10 +63,39 @@ for line in sys.stdin:
         campaign.execute(nsamples=count, pool=pool).collate()
     table = campaign.get_collation_result()
     assert len(table) == count and abs(table["x"].values - table["y"].values).max() < 1e-12
-    print("seconds", time.perf_counter() - began, flush=True)
+    print("\\nseconds", time.perf_counter() - began, flush=True)
+"""
+QUEENS = """
+import sys, time, os, pathlib, numpy
+from queens.distributions import Uniform
+from queens.drivers import Jobscript
+from queens.global_settings import GlobalSettings
+from queens.models import Simulation
+from queens.parameters import Parameters
+from queens.schedulers import Local
+os.environ["PATH"] += ":" + os.path.dirname(sys.executable)  # for its rsync
+script = "cd {{ output_dir }} && {{ executable }} 0 {{ input_file }}"
+def read(folder):
+    return numpy.array([float(pathlib.Path(folder, "out.csv").read_text().split()[1])])
+with GlobalSettings("peer", "."):
+    parameters = Parameters(x=Uniform(0, 1))
+    driver = Jobscript(parameters, os.path.abspath("deck.in"), script, os.path.abspath("program"), data_processor=read)
+    model = Simulation(Local("peer", verbose=False, experiment_base_dir=os.getcwd()), driver)
+    for line in sys.stdin:
+        began, x = time.perf_counter(), parameters.draw_samples(int(line))
+        assert abs(model.evaluate(x)["result"] - x).max() < 1e-12
+        print("\\nseconds", time.perf_counter() - began, flush=True)
 """
 
 app = typer.Typer(add_completion=False)
+
+
+@contextmanager
+def in_scratch():
+    """On two cores, with all temporary files in one folder."""
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    with tempfile.TemporaryDirectory() as tempfile.tempdir, chdir(tempfile.tempdir):
+        yield
 
 
 def write_study(program, pause, members, **settings):
@@ -100,55 +132,52 @@ def bare_seconds(pause, count):
     return (time.perf_counter() - began) / count
 
 
-def cpu_seconds(peer):
-    """Of this process, the peer's, Shoal's supervisors, and all that they have waited for."""
+def cpu_seconds():
+    """Of this process, its descendants, Shoal's supervisors, and all that they have waited for."""
     watching = (p for p in psutil.process_iter(["cmdline"]) if str(Path.cwd()) in " ".join(p.info["cmdline"] or ()))
-    return sum(
-        sum(p.cpu_times()[:4]) for p in {psutil.Process(), *watching, *([psutil.Process(peer.pid)] if peer else [])}
-    )
+    return sum(sum(p.cpu_times()[:4]) for p in {psutil.Process(), *psutil.Process().children(True), *watching})
 
 
-def overhead(peer, members=1000, rounds=3):
+def peer_seconds(process, count):
+    print(count, file=process.stdin, flush=True)
+    return next(float(line.split()[1]) for line in process.stdout if line.startswith("seconds"))
+
+
+def compare(peers, rounds=3):
     """One member at a time, with the sides in turn. Each gets its best round, by the clock and in CPU time."""
-    Path("peer.in").write_text("$x\n")
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    process = peer and subprocess.Popen([peer, "-W", "ignore", "-c", PEER], **pipes)
+    write_study(PROGRAM, 0, 1)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+    scripts = {"EasyVVUQ": EASYVVUQ, "QUEENS": QUEENS}
+    processes = {name: subprocess.Popen([python, "-c", scripts[name]], **pipes) for name, python in peers.items()}
+    sides = {"bare": lambda count: count * bare_seconds(0, count), "Shoal": lambda count: study_seconds(0, count, 0, 2)}
+    sides |= {name: partial(peer_seconds, process) for name, process in processes.items()}
 
-    def peer_seconds(count):
-        print(count, file=process.stdin, flush=True)
-        return next(float(line.split()[1]) for line in process.stdout if line.startswith("seconds"))
+    def lap(name, members):
+        before = cpu_seconds()
+        return sides[name](members) / members, (cpu_seconds() - before) / members
 
-    def lap(side):
-        before = cpu_seconds(process)
-        return side(members) / members, (cpu_seconds(process) - before) / members
-
-    sides = {"Shoal": lambda count: study_seconds(0, count, 0, cpus=2)} | ({"EasyVVUQ": peer_seconds} if peer else {})
-    for side in sides.values():
-        side(4)
-    all_sides = [lambda count: count * bare_seconds(0, count), *sides.values()]
-    bare, *each = 1e3 * np.min([[lap(side) for side in all_sides] for _ in range(rounds)], axis=0)
+    for name in sides:
+        lap(name, 4)
+    laps = [[lap(name, 40 if name == "QUEENS" else 800) for name in sides] for _ in range(rounds)]
+    bare, *each = 1e3 * np.min(laps, axis=0)
     print("The program alone: {:.2f} ms a member, and {:.2f} ms of CPU".format(*bare))
-    for name, own in zip(sides, each, strict=True):
-        print("{} adds {:.2f} ms, and {:.2f} ms of CPU".format(name, *(own - bare)))
-    if peer:
-        print(
-            "Shoal's overhead is {:.2f} of EasyVVUQ's, and {:.2f} in CPU".format(*(each[0] - bare) / (each[1] - bare))
-        )
+    print("Shoal adds {:.2f} ms, and {:.2f} ms of CPU".format(*(own := each[0] - bare)))
+    for (name, process), theirs in zip(processes.items(), each[1:] - bare if peers else (), strict=True):
+        figures = (name, *theirs, *own / theirs)
+        print("{} adds {:.2f} ms, and {:.2f} ms of CPU. Shoal's are {:.2f} and {:.2f} of those".format(*figures))
         process.communicate()
 
 
 @app.command()
-def speed(peer: Path | None = None, members: int = 200):
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
-    peer = peer and peer.absolute()
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        tempfile.tempdir = folder
-        overhead(peer)
+def efficiency(members: int = 400):
+    """Whole studies of a program of 0.1 s, on two workers."""
 
-        def show(name, workers):
-            share = members * bare_seconds(0.1, 5) / 2 / study_seconds(0.1, members, workers)
-            print(f"{members} runs of 0.1 s on two {name}: {share:.1%} of the time is the program's")
+    def show(name, workers):
+        share = members * bare_seconds(0.1, 5) / 2 / study_seconds(0.1, members, workers)
+        print(f"{members} runs of 0.1 s on two {name}: {share:.1%} of the time is the program's")
 
+    with in_scratch():
+        write_study(PROGRAM, 0, 1)
         show("threads", 0)
         with shoal.pool(2) as pool:
             study_seconds(0, 64, pool)
@@ -156,7 +185,17 @@ def speed(peer: Path | None = None, members: int = 200):
 
 
 @app.command()
+def overhead(easyvvuq: Path | None = None, queens: Path | None = None):
+    """Each option is the Python of an environment that has that peer."""
+    peers = {name: python.absolute() for name, python in (("EasyVVUQ", easyvvuq), ("QUEENS", queens)) if python}
+    with in_scratch():
+        compare(peers)
+
+
+@app.command()
 def disturbed(members: int = 2000, workers: int = 0):
+    """A study of which 5% goes wrong, with its driver killed twice, against one that is left alone."""
+
     def start(out):
         command = [sys.executable, "-m", "shoal", "run", "study.yaml", "--out", out, f"--workers={workers}"]
         environment = os.environ | {"CALLS": str(Path(f"{out}.calls").absolute())}
@@ -168,7 +207,7 @@ def disturbed(members: int = 2000, workers: int = 0):
     def calls(out):
         return Path(f"{out}.calls").read_text().split() if Path(f"{out}.calls").exists() else []
 
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+    with in_scratch():
         study = write_study(UNRELIABLE, 0, members, timeout=1, cost=0.05)
         Path("study.yaml").write_text(json.dumps(study | {"max_failed": 0.1}))
         calm = start("calm.zarr")
@@ -186,10 +225,10 @@ def disturbed(members: int = 2000, workers: int = 0):
         print(f"{failed} of {members} members failed. The stores are identical: {first.identical(second)}")
         print(f"So are their files: {content('calm.zarr') == content('killed.zarr')}")
         print(
-            f"Runs made twice (cut off by a kill, or to check a resumed store): {len(calls('killed.zarr')) - len(calls('calm.zarr'))}"
+            f"Runs repeated, after a kill or to check the store: {len(calls('killed.zarr')) - len(calls('calm.zarr'))}"
         )
         left = [p for p in psutil.process_iter(["cmdline"]) if p.info["cmdline"] == ["sleep", "4321"]]
         print(f"Processes left: {len(left)}. Failed folders kept: {len(list(Path('killed.failed').glob('*/')))}")
 
 
-app(sys.argv[1:] if sys.argv[1:2] in (["speed"], ["disturbed"]) else ["speed", *sys.argv[1:]])
+app()

@@ -7,25 +7,22 @@ import re
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 from ruamel.yaml import YAML
 
 from shoal.core.errors import ShoalError, suggestion
-from shoal.core.layout import Dimension
 from shoal.core.settings import check
-from shoal.ensemble.io import outputs
 from shoal.ensemble.io.text import read_text
 from shoal.ensemble.spec.documents import Document, load
+from shoal.ensemble.spec.program_outputs import Inside, Output, Success
 from shoal.ensemble.spec.study import _duration
 from shoal.reference.function.files import file_digest, is_users
 from shoal.reference.function.imports import Import
-from shoal.reference.program.program import RESOURCES, Deck, Program, Reader
+from shoal.reference.program.program import RESOURCES, Deck, Program
 from shoal.reference.program.simulator import Simulator
 from shoal.reference.program.sources import Home, Source, place_of, search_path, source, sources_under
 from shoal.reference.program.supervisor import STDERR, STDOUT
@@ -36,7 +33,6 @@ _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish"}
 _LAUNCHERS = {"mpiexec", "mpirun", "srun"}
 _OPERATORS = re.compile(r"\d?[<>]{1,2}(&\d)?|&>|\|\|?|&&")
 _ABSOLUTE_PATHS = re.compile(r"(?<![\w./])/[\w.+@/-]+")
-_MOST_POINTS = 1_000_000
 
 _Seconds = Annotated[float, _duration(1), Field(gt=0)]
 _Paths = Annotated[tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
@@ -53,126 +49,18 @@ def _words(given: Any) -> Any:
     ]
 
 
-def _inside(path: str) -> str:
-    if place_of(path) != os.path.normpath(path) or place_of(path) == ".":
-        raise ValueError(f"'{path}' is outside a member's own folder, so members would share it: give one inside")
-    return place_of(path)
-
-
-def _compiled(pattern: str) -> re.Pattern[str]:
-    try:
-        return re.compile(pattern, re.MULTILINE)
-    except re.error as error:
-        raise ValueError(f"'{pattern}' is not a regular expression ({error}): mend it") from None
-
-
 _Command = Annotated[tuple[str, ...], BeforeValidator(_words), Field(min_length=1)]
-_Inside = Annotated[str, AfterValidator(_inside)]
-
-
-class Steps(Document):
-    low: float
-    high: float
-    step: float = Field(gt=0)
-
-    def points(self) -> tuple[float, ...]:
-        count = math.floor((self.high - self.low) / self.step + 1e-9) + 1
-        if not 0 < count <= _MOST_POINTS:
-            raise ValueError(f"'at' has {max(count, 0):,} points: give 1 to {_MOST_POINTS:,}")
-        return tuple(float(f"{point:.15g}") for point in self.low + self.step * np.arange(count))
-
-
-def _points(given: Any) -> Any:
-    return Steps.model_validate(given).points() if isinstance(given, Mapping) else given
-
-
-class Success(Document):
-    file: _Inside = STDOUT
-    pattern: str
-
-    @model_validator(mode="after")
-    def _check(self) -> "Success":
-        _compiled(self.pattern)
-        return self
-
-    def reader(self) -> Reader:
-        return outputs.Phrase(self.file, "", None, None, "", True, _compiled(self.pattern))
-
-
-class Output(Document):
-    file: _Inside | None = None
-    pattern: str | None = None
-    match: Literal["only", "first", "last", "all"] = "only"
-    column: PositiveInt | str | None = None
-    variable: str | None = None
-    function: str | None = None
-    along: PositiveInt | str | None = None
-    at: Annotated[float | tuple[float, ...] | None, BeforeValidator(_points)] = None
-    units: Annotated[str, BeforeValidator(str)] = ""
-    along_units: Annotated[str, BeforeValidator(str)] = ""
-    unterminated: bool = False
-
-    @model_validator(mode="after")
-    def _check(self) -> "Output":
-        if [self.pattern, self.column, self.variable, self.function].count(None) != 3:
-            raise ValueError("give one of pattern, column, variable and function")
-        if self.variable is not None and not self.file:
-            raise ValueError("'file' is missing: add it")
-        if self.pattern is not None and (self.along or _compiled(self.pattern).groups != 1):
-            raise ValueError("a pattern takes no 'along', and needs one group in brackets, such as (\\S+)")
-        if self.pattern is None and self.match != "only":
-            raise ValueError("'match' is for a pattern: drop it")
-        if self.at is not None and self.along is None:
-            raise ValueError("'at' needs 'along', the column or the dimension that its points lie along: add it")
-        if self.along is not None and isinstance(self.along, int) != isinstance(self.column, int):
-            raise ValueError("give 'column' and 'along' both by name, or both by number")
-        if isinstance(self.at, tuple):
-            Dimension.of("at", self.at)
-        return self
-
-    @property
-    def place(self) -> str:
-        return self.file or STDOUT
-
-    def reader(self, home: Home) -> Reader:
-        shared = (self.place, self.units, self.along, self.at, self.along_units, self.unterminated)
-        if self.pattern is not None:
-            return outputs.Pattern(*shared, _compiled(self.pattern), self.match)
-        if self.column is not None:
-            return outputs.Column(*shared, self.column)
-        if self.variable is not None:
-            return outputs.Array(*shared, self.variable)
-        name = str(self.function)
-        return outputs.Computed(*shared, name, _Function(name, home, Import(name, home.path).source))
-
-
-@dataclass(frozen=True)
-class _Function:
-    """`source` is the hash of its modules when the model was loaded."""
-
-    name: str
-    home: Home
-    source: str
-
-    def __call__(self, folder: Path) -> Any:
-        if self._imported.source != self.source:
-            raise ShoalError("its module has changed since the model was loaded")
-        return self._imported(folder)
-
-    @cached_property
-    def _imported(self) -> Import:
-        return Import(self.name, self.home.path)
 
 
 class ProgramFile(Document):
     command: _Command
-    templates: _Paths | dict[_Inside, str] = ()
+    templates: _Paths | dict[Inside, str] = ()
     files: _Paths = ()
     links: _Paths = ()
     outputs: dict[str, Output] = Field(min_length=1)
     success: Success | None = None
     choices: dict[str, tuple[str, ...]] = Field(default_factory=dict)
-    stdin: _Inside | None = None
+    stdin: Inside | None = None
     environment: dict[str, str] = Field(default_factory=dict)
     timeout: _Seconds | None = None
     retries: int = Field(0, ge=0, le=100)
@@ -344,14 +232,21 @@ class ServerFile(Document):
 
 
 def read_model_file(path: Path) -> ProgramFile | ServerFile:
-    values = dict(load(path, "model file")[0])
+    try:
+        values = dict(load(path, "model file")[0])
+    except ShoalError as error:
+        if re.search("unhashable key|escape character", str(error)):
+            raise ShoalError(f"{error}, by putting each pattern and each {{{{ name }}}} in single quotes") from None
+        raise
     if "url" in values:
         return check(ServerFile, values, str(path))
     if "command" not in values:
         raise ShoalError(f"{path} has neither 'command' nor 'url', so it is no model: add one, or name another file")
     # As they were typed: YAML would turn 007 into 7, and 1e3 into 1000.0.
     typed = YAML(typ="base", pure=True).load(read_text(path).replace("\u00a0", " "))
-    text = {key: typed[key] for key in ("command", "launcher", "environment", "choices") if values.get(key)}
+    text = {
+        key: typed.get(key, values[key]) for key in ("command", "launcher", "environment", "choices") if values.get(key)
+    }
     return check(ProgramFile, values | text, str(path))
 
 

@@ -124,7 +124,7 @@ class Untried(Model):
 
     def refusal(self, name: str, value: Any) -> str:
         words = self.simulator.words.get(name)
-        if words and value not in words:
+        if words and str(value) not in words:
             return f"{self.name} does not take {value!r:.40} as '{name}': {suggestion(str(value), words)}"
         if not (words or self.any_text) and np.asarray(value).dtype.kind not in "fiu":
             return f"'{name}' is text, which {self.name} takes from a request only if it is listed under its choices"
@@ -137,14 +137,15 @@ class Untried(Model):
             raise ShoalError(f"{self.name} needs '{name}', which is not among the inputs: add it, or mend its name")
         inputs = {name: Layout.of(values) for name, values in first.items()} | dict(trial.layouts)
         key = _hash([self.fingerprint, sorted((name, layout.shape) for name, layout in inputs.items())])
-        known, answers = self._known(key, memory, first), dict[int, tuple[str, Arrays]]()
+        known, answers = self._known(key, memory), dict[int, tuple[str, Arrays]]()
         profile = known or self._try(trial, answers)
         if known and (journal := current_journal()):  # the runs of a trial that was interrupted before their shards
             for member in (member for member in known.tried if member < trial.count):
                 run_key = self.key(self.values(trial.take(range(member, member + 1)), 0))
                 if held := journal.recall(run_key):
                     answers[member] = run_key, _without_facts(held)
-        self._profiles[self._own_key(key, first)] = profile
+        if self._declared():  # layouts that a run has shown may depend on its inputs
+            self._profiles[key] = profile
         if memory is not None:
             memory[key] = json.loads(json.dumps(asdict(profile)))
         problem = _problem(self.name, inputs, profile.outputs, self.constants)
@@ -159,16 +160,12 @@ class Untried(Model):
         known = {name: layout for name, layout in self.simulator.outputs.items() if layout}
         return known if len(known) == len(self.simulator.outputs) else None
 
-    def _own_key(self, key: str, first: Arrays) -> str:
-        """Layouts that a run has shown may depend on its inputs, so they serve only the same members again."""
-        return key if self._declared() else self.key(self.values(first, 0))
-
-    def _known(self, key: str, memory: dict[str, Any] | None, first: Arrays) -> _Profile | None:
+    def _known(self, key: str, memory: dict[str, Any] | None) -> _Profile | None:
         if memory and key in memory:
             return _PROFILE.validate_python(memory[key])
         if (declared := self._declared()) and self.simulator.cost:
             return _Profile(declared, self.simulator.cost)
-        return self._profiles.get(self._own_key(key, first))
+        return self._profiles.get(key)
 
     def _try(self, trial: Trial, answers: dict[int, tuple[str, Arrays]]) -> _Profile:
         """Run the first member, and others spread by the golden ratio. `answers` takes those that can be kept."""
