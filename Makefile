@@ -39,6 +39,8 @@ bench: $(READY)
 	$(PYTHON) benchmarks/kernels.py
 	$(PYTHON) benchmarks/frontier.py
 	$(PYTHON) benchmarks/frontier.py grids
+	$(PYTHON) benchmarks/program.py efficiency
+	$(PYTHON) benchmarks/program.py overhead
 
 # `make setup CUDA=1` swaps conda-forge's CPU build of torch for PyPI's CUDA build.
 setup: $(READY)

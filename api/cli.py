@@ -39,7 +39,7 @@ def models() -> None:
 @app.command()
 def predict(
     model: Annotated[
-        str, Argument(help="A name from `shoal models`, a folder from `shoal train`, or module:function.")
+        str, Argument(help="A name from `shoal models`, a folder from `shoal train`, a model file, or module:function.")
     ],
     inputs: Annotated[
         Path, Argument(metavar="INPUT", help="Initial states (.npy, .nc, .h5, ...) or a table (.csv, .xlsx, ...).")
@@ -51,7 +51,9 @@ def predict(
     device: Device = "auto",
 ) -> None:
     """Run a model on given inputs."""
+    from shoal.core.journal import keeping
     from shoal.ensemble.running.export import check_destination, write_prediction
+    from shoal.ensemble.running.shard import trial_journal
 
     predictor = shoal.load(model, **_settings(settings))
     check_destination(out, inputs)
@@ -59,12 +61,17 @@ def predict(
     given = predictor.read(inputs)
     if used := getattr(given, "note", ""):
         print(used)
-    answer = predictor.predict(given, asked, fallback=fallback, device=device)
+    with keeping(journal := trial_journal(out)):
+        answer = predictor.predict(given, asked, fallback=fallback, device=device)
     write_prediction(answer, out, given)
+    assert journal and journal.failed
+    shutil.rmtree(journal.folder, ignore_errors=True)
     rerouted, failed = (int((answer["status"] == status).sum()) for status in (1, 2))
     print(f"Wrote {answer.sizes['member']:,} members to {out}" + f"; the solver answered {rerouted:,}" * bool(rerouted))
     for remark in predictor.model.problem.remarks(answer):
         print(remark)
+    if failed and journal.failed.is_dir():
+        print(f"The latest failed runs' folders are in {journal.failed}")
     raise typer.Exit(1 if failed else 0)
 
 
@@ -88,6 +95,29 @@ def run(
     with progress_bars() as progress:
         tree = shoal.run(study, out, workers=workers, device=device, address=address, progress=progress)
     show_study(tree, out, plot)
+
+
+@app.command()
+def rerun(
+    study: Annotated[Path, Argument(help="A YAML study of a program.")],
+    member: Annotated[int, Argument(min=0, help="Its index in the store.")],
+    out: Annotated[Path | None, Option(help="A new folder for its files. [default: member-INDEX]")] = None,
+    design: Annotated[int, Option(min=0, help="Its row in the table of designs.")] = 0,
+) -> None:
+    """Run one member of a program by hand, and keep its folder."""
+    import numpy as np
+
+    from shoal.ensemble.methods.study import study_type
+    from shoal.ensemble.running.prediction import rerun_member
+    from shoal.ensemble.spec.documents import read
+
+    out = out or Path(f"member-{member}")
+    outputs, reason = rerun_member(*read(study_type(), study), member, design, out)
+    for name, values in outputs.items():
+        print(f"{name}: {np.array2string(np.asarray(values), threshold=12, precision=10)}")
+    print(f"Folder: {out}")
+    if reason:
+        raise ShoalError(f"member {member} {reason}")
 
 
 @app.command()

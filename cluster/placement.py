@@ -1,5 +1,6 @@
 """Deciding where work runs. Ray is imported only once it is needed."""
 
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -11,7 +12,9 @@ from shoal.core.progress import Report
 from shoal.emulators.devices import DeviceChoice, narrow_choice, resolve_device
 from shoal.emulators.stepping.training.config import TrainingConfig
 from shoal.ensemble.running.session import Session
+from shoal.ensemble.running.shard import trial_journal
 from shoal.ensemble.running.workers import Threads, Workers, cores
+from shoal.ensemble.store.paths import remove
 
 # Below this many seconds of work on a core, this process finishes before Ray would have started.
 _WORTH_RAY = 20.0
@@ -40,6 +43,8 @@ class Placement:
     def session(self, out: str | Path, report: Report, max_failed: float) -> Iterator[Session]:
         with self.monitored(report) as both, Session(out, self.start_workers, both, max_failed) as session:
             yield session
+            if journal := trial_journal(out):
+                remove(journal.folder)
 
     @contextmanager
     def monitored(self, report: Report) -> Iterator[Report]:
@@ -57,11 +62,14 @@ class Placement:
         """For about `seconds` of work on a core."""
         if not (self.workers is None or isinstance(self.workers, int)):
             return nullcontext(self.workers)
-        if self.workers == 0 or (self.workers is None and self.address is None and seconds < _WORTH_RAY):
+        # Threads keep a machine's cores as busy with a program as Ray would.
+        modest = seconds < (math.inf if needs.external else _WORTH_RAY) and not needs.gpus
+        if self.workers == 0 or (self.workers is None and self.address is None and modest):
             return Threads(resolve_device(narrow_choice(self.device, needs.gpu, seconds)))
         from shoal.cluster.actors import actor_pool
 
-        return actor_pool(self.workers, needs.cpus, narrow_choice(self.device, needs.gpu), self.address)
+        device = "cpu" if needs.gpus and not needs.gpu else narrow_choice(self.device, needs.gpu)
+        return actor_pool(self.workers, needs.cpus, device, self.address, needs.gpus)
 
     def start_one_worker(self) -> AbstractContextManager[Workers]:
         return replace(self, workers=1 if self.workers or self.address else 0).start_workers(0, Needs())

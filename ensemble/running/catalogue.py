@@ -49,6 +49,10 @@ def is_import(name: object) -> bool:
     return isinstance(name, str) and bool(_IMPORT.fullmatch(name))
 
 
+def is_model_file(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml") and not path.is_dir()
+
+
 def load_problem(name: str, settings: Mapping[str, Any], base: Path = Path()) -> Problem:
     if is_import(name):
         own, constants = _split(settings, {"components", "grid", "constants"})
@@ -61,7 +65,7 @@ def load_problem(name: str, settings: Mapping[str, Any], base: Path = Path()) ->
 
 
 def load_model(name: Named, settings: Mapping[str, Any], base: Path = Path()) -> Model:
-    """A catalogue model, a model folder under `base`, or a function. `settings` are its problem's and its own."""
+    """A catalogue model, a folder or a model file under `base`, or a function. `settings` include its problem's."""
     if isinstance(name, Model):
         return with_settings(name, settings)
     if callable(name):
@@ -71,6 +75,11 @@ def load_model(name: Named, settings: Mapping[str, Any], base: Path = Path()) ->
         return _solver(name, load_problem(name.split("/")[0], rest, base), own)
     if (folder := shipped().get(name, base / Path(name).expanduser())).is_dir():
         return _emulator(name, folder, settings, base)
+    if is_model_file(base / Path(name).expanduser()):
+        from shoal.ensemble.spec.model_file import load_simulator
+        from shoal.reference.program.model import Untried
+
+        return Untried(load_simulator(name, base), settings)
     if is_import(name):
         return Function(name, base.absolute(), None, settings)
     raise ShoalError(f"'{name}' is neither a model nor a model folder: {suggestion(name, names())}")
