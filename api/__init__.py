@@ -82,13 +82,16 @@ def run(
         progress: A function that is called with each `Progress`. By default, bars show in a terminal or a notebook.
     """
     from shoal.cluster.placement import Placement
+    from shoal.core.journal import keeping
     from shoal.ensemble.methods.study import load_study, run_study
+    from shoal.ensemble.running.shard import trial_journal
     from shoal.ensemble.store.store import recall
     from shoal.notebook import shown
     from shoal.scratch import in_session
 
     with shown(progress) as report:
-        setup = load_study(_with_models(study), {} if out is None else recall(out), report)
+        with keeping(trial_journal(out)):
+            setup = load_study(_with_models(study), {} if out is None else recall(out), report)
         placement = Placement(workers, device, address)
         return in_session(lambda session: run_study(session, setup), placement, out, report, setup.study.max_failed)
 
@@ -120,7 +123,9 @@ def validate(
         workers, device, address, progress: As for `run`.
     """
     from shoal.cluster.placement import Placement
+    from shoal.core.journal import keeping
     from shoal.ensemble.methods.validation import load_validation, run_validation
+    from shoal.ensemble.running.shard import trial_journal
     from shoal.ensemble.store.store import recall
     from shoal.notebook import shown
     from shoal.scratch import in_session
@@ -128,7 +133,8 @@ def validate(
     own = dict(settings or {}) | ({} if ranks is None else {"ranks": ranks})
     with shown(progress) as report:
         memory = {} if out is None else recall(out)
-        validation = load_validation(_unwrapped(model), _unwrapped(against), study, members, own, memory, report)
+        with keeping(trial_journal(out)):
+            validation = load_validation(_unwrapped(model), _unwrapped(against), study, members, own, memory, report)
         placement = Placement(workers, device, address)
         return in_session(lambda session: run_validation(session, validation), placement, out, report, max_failed=1)
 
@@ -144,6 +150,8 @@ def _with_models(section: Any) -> Any:
     """A study, with a model wherever it names one by what `load` or `train` returned."""
     from shoal.ensemble.spec.references import MODEL_KEYS
 
+    if isinstance(section, list | tuple):
+        return [_with_models(item) for item in section]
     if not isinstance(section, Mapping):
         return _unwrapped(section)
     return {key: _with_models(value) if key in MODEL_KEYS else value for key, value in section.items()}
@@ -216,7 +224,7 @@ def train(
 ) -> Predictor:
     """Train, or resume training, an emulator into the folder `out`, on Ray workers (0 for no Ray)."""
     from shoal.cluster.placement import Placement
-    from shoal.ensemble.methods.training import plan_recipe, run_recipe
+    from shoal.ensemble.methods.training.recipes import plan_recipe, run_recipe
     from shoal.ensemble.spec.recipe import Launcher
     from shoal.notebook import shown
 

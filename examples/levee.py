@@ -12,7 +12,7 @@ import shoal
 from shoal.emulators.regression.config import random_split
 from shoal.emulators.regression.features import SciNetArchitecture
 from shoal.emulators.regression.fitting import Fitting
-from shoal.ensemble.methods.training import plan_recipe
+from shoal.ensemble.methods.training.recipes import plan_recipe
 from shoal.ensemble.report.pictures import panels, save
 
 HERE = Path(__file__).parent

@@ -125,7 +125,8 @@ class Total(NamedTuple):
 class Pairs:
     """`line` takes the members' model to the reference's scale, and `top_line` the last rung.
 
-    `top` has the random pairs that the reference answered. `known` is the spread and the largest size of the last step's errors at validation, or zeros. `strata` has that of
+    `top` has the random pairs that the reference answered. `known` is the spread and the largest size of the last
+    step's errors at validation, or zeros. `strata` has that of
     each member. `aimed_levels` are the quantiles that they aim at, or None for an output that has no part in them.
     """
 

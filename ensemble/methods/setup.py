@@ -238,7 +238,9 @@ def _audit(
             raise ShoalError(f"correct_with: {model.name} has no solver of its own: name one, as 'model'")
         is_shipped = isinstance(name, str) and name.startswith(f"{model.problem.name}/")
         shared = setting_names(model.problem) if is_shipped and not model.problem.is_free else ()
-        other = load_reference(name, {k: v for k, v in asked.settings.items() if k not in shared}, model.problem, base)
+        other = load_reference(
+            name, {k: v for k, v in asked.settings.items() if k not in shared}, model.problem, base, study.problem
+        )
         if changed := {key: value for key, value in asked.settings.items() if key in shared}:
             other = Adjusted(with_settings(other, changed), changed)
         check_comparable(model, other := bind(other, draws.afresh(Stream.AUDIT, _SMALLEST_AUDIT)), times)

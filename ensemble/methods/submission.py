@@ -7,7 +7,7 @@ from pydantic import Field
 
 from shoal.core.settings import check
 from shoal.ensemble.methods.study import study_type
-from shoal.ensemble.methods.training import recipe_kind
+from shoal.ensemble.methods.training.recipes import recipe_kind
 from shoal.ensemble.spec.documents import Document
 
 

@@ -110,8 +110,7 @@ class Session:
         seconds += sum(found.plan.cost * count for found, count in work)
         self._admitted += seconds
         self._admit(self._admitted)
-        needs = [self._needs, *(plan.model.needs for plan in plans.values())]
-        wanted = Needs(any(need.gpu for need in needs), max(need.cpus for need in needs))
+        wanted = Needs.of_all([self._needs, *(plan.model.needs for plan in plans.values())])
         # Actors take seconds to start, so they stay. Threads may have been chosen for less work than there is now.
         if wanted != self._needs or isinstance(self._workers, Threads):
             self._workers = None

@@ -164,8 +164,8 @@ class Paired(Wrapper):
 
     @property
     def needs(self) -> Needs:
-        cpus = max(model.needs.cpus for model in (self.inner, *self.between, self.solver))
-        return dataclasses.replace(self.solver.needs, gpu=self.inner.needs.gpu, cpus=cpus)
+        needs = Needs.of_all([model.needs for model in (self.inner, *self.between, self.solver)])
+        return dataclasses.replace(needs, gpu=self.inner.needs.gpu, overhead=self.solver.needs.overhead)
 
     @property
     def user_code(self) -> tuple[UserCode, ...]:

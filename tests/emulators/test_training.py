@@ -12,7 +12,7 @@ import shoal
 from shoal.emulators.stepping.training.config import Purpose, Schedule, generator
 from shoal.emulators.stepping.training.process_group import ProcessGroup
 from shoal.emulators.stepping.training.trainer import Trainer
-from shoal.ensemble.methods.training import plan_recipe
+from shoal.ensemble.methods.training.recipes import plan_recipe
 from shoal.ensemble.running.catalogue import shipped
 from shoal.ensemble.store.identity import difference
 from shoal.physics.measures import relative_error
@@ -60,7 +60,7 @@ import json, sys, torch
 from pathlib import Path
 from shoal.emulators.stepping.training.process_group import ProcessGroup
 from shoal.emulators.stepping.training.trainer import Trainer
-from shoal.ensemble.methods.training import plan_recipe
+from shoal.ensemble.methods.training.recipes import plan_recipe
 folder, rank, size = Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
 torch.distributed.init_process_group("gloo", (folder / f"meet{size}").as_uri(), rank=rank, world_size=size)
 for name, recipe in json.loads(sys.argv[4]).items():

@@ -10,8 +10,8 @@ from shoal.core.files import write_atomically
 from shoal.core.progress import Report, silent
 from shoal.core.settings import check
 from shoal.emulators.folder import CARD, DIVERGED, RECIPE
-from shoal.ensemble.methods.regression import RegressionRecipe
-from shoal.ensemble.methods.stepping import SteppingRecipe
+from shoal.ensemble.methods.training.regression import RegressionRecipe
+from shoal.ensemble.methods.training.stepping import SteppingRecipe
 from shoal.ensemble.spec.documents import Source, load, where
 from shoal.ensemble.spec.recipe import Launcher, Recipe, Training
 from shoal.ensemble.store.identity import difference
