@@ -1,4 +1,4 @@
-"""The cost of meeting a tolerance, and a million-member study.
+"""The cost of meeting a tolerance, corrected quantiles against the solver's, and a million-member study.
 
 UQpy, if it can be imported, drives the same model. It pins old packages, so install it with --no-deps, and its
 small dependencies beside it: beartype, fire, scikit-learn and torchinfo.
@@ -8,11 +8,12 @@ import contextlib
 import sys
 import tempfile
 import time
+from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
-from harness import SEED, seconds, watching_memory
+from harness import SEED, fresh_states, seconds, watching_memory
 
 import shoal
 
@@ -28,38 +29,61 @@ def run(study, **options):
         return tree["statistics"].to_dataset().load(), tree.attrs.get("sizing"), *took
 
 
-def tolerance():
-    """The solver's totals are its measured time per member, times the members that each method needs.
+def half_width(statistics, key):
+    return (statistics[f"{key}_high"] - statistics[f"{key}_low"]).max().item() / 2
 
-    For Sobol sampling, that number is found on the emulator.
+
+def sobol_members(study, key, half):
+    """The size of the Sobol design that reaches `half`, between those tried.
+
+    It is found on a cheap emulator, and the solver is not charged for that.
     """
-    for emulator, name, half, more in (
-        ("levee/scinet", "d_star", 1e-4, {}),
-        ("burgers/stencil", "energy", 3e-3, {"times": [1]}),
+    before = None
+    for members in 16 * 2 ** np.arange(2, 16):
+        sized = study | {"members": int(members), "design": "sobol", "correct_with": "none", "guard": "range"}
+        width = np.mean([half_width(run(sized | {"seed": seed})[0], key) for seed in range(3)])
+        if width <= half:
+            return members / 2 ** (np.log(half / width) / np.log(before / width)) if before else members
+        before = width
+    raise ValueError(f"no Sobol design reaches {half}")
+
+
+def tolerance():
+    """Our CPU time is that of whole studies, as a mean over three seeds. The solver's is its time per member in a study,
+    times the members that it needs."""
+    burgers = {"model": "burgers/stencil", "times": [1], "quantiles": [0.95]}
+    for label, study, viscosity, tried, goals in (
+        ("ν = 0.005", burgers, 0.005, 1024, [("energy_mean", 3e-3), ("energy_mean", 1e-3), ("energy_quantile", 0.01)]),
+        ("ν = 0.001", burgers, 0.001, 48, [("energy_mean", 3e-3), ("energy_mean", 1e-3), ("energy_quantile", 0.01)]),
+        ("levee", {"model": "levee/scinet"}, None, 32, [("d_star_mean", 1e-4)]),
     ):
-        solver = emulator.split("/")[0] + "/solver"
-        count = 64 if name == "d_star" else 1024
-        run({"model": emulator, "members": 8, "correct_with": "none"} | more)
-        each = run({"model": solver, "members": count} | more)[2] / count
-        statistics, sizing, ours, _ = run({"model": emulator, "tolerance": {f"{name}_mean": half}} | more)
-        reached, plain = (
-            (statistics[f"{name}_mean_high"] - statistics[f"{name}_mean"]).item(),
-            (1.96 * statistics[f"{name}_std"].item() / half) ** 2,
-        )
-        print(f"{emulator}: ± {reached:.2g} from {sizing['members']:,} members, {sizing['pairs']} pairs, {ours:.1f} s")
-        print(f"  Monte Carlo: {plain:,.0f} runs of {each:.3g} s, {plain * each:,.0f} s ({plain * each / ours:.1f}x)")
-        for members in 16 * 2 ** np.arange(4, 12):
-            sobol = {"model": emulator, "members": int(members), "design": "sobol", "correct_with": "none"} | more
-            widths = [
-                (found := run(sobol | {"seed": seed})[0])[f"{name}_mean_high"] - found[f"{name}_mean"]
-                for seed in range(3)
-            ]
-            if np.median(widths) <= half:
-                break
-        print(f"  Sobol: {members} runs, {members * each:,.0f} s ({members * each / ours:.2g}x)")
-        statistics, _, both, _ = run({"model": emulator, "members": int(members), "design": "sobol"} | more)
-        reached = (statistics[f"{name}_mean_high"] - statistics[f"{name}_mean"]).item()
-        print(f"  As many on the corrected emulator: ± {reached:.2g} in {both:.1f} s ({members * each / both:.2g}x)")
+        problem = {"viscosity": viscosity} if viscosity else {}
+        study, cheap = study | {"problem": problem}, study | {"problem": problem | {"refinement": 0.25} if problem else {}}
+        solver = study | {"model": study["model"].split("/")[0] + "/solver"}
+        run(solver | {"members": 2})
+        each = run(solver | {"members": tried})[2] / tried
+        run(study | {"members": 64, "correct_with": {"members": 8}})
+        for key, half in goals:
+            runs = [run(study | {"tolerance": {key: half}, "seed": SEED + seed}) for seed in range(3)]
+            ours, widest = np.mean([took for _, _, took, _ in runs]), max(half_width(found, key) for found, *_ in runs)
+            members = sobol_members(cheap, key, half)
+            print(f"{label}, {key} to ± {half:g}: ± {widest:.2g} in {ours:.1f} s, by {runs[0][0].attrs['ladder']}")
+            print(f"  Sobol on the solver: {members:,.0f} runs, {members * each:,.0f} s ({members * each / ours:.1f}x)")
+
+
+def quantiles():
+    """On the demo's state and on others, against the solver on the same members."""
+    states = [np.load(str(files("shoal") / "demo" / "state.npy")), *fresh_states(3)]
+    for number, state in enumerate(states):
+        study = {"members": 4096, "times": [0.1, 0.5, 1], "keep": "fields", "seed": SEED * bool(number)}
+        study |= {"inputs": {"initial": {"distribution": "perturbed", "state": state, "scale": 0.2}}}
+        ours, theirs = (run(study | {"model": f"burgers/{name}"})[0] for name in ("stencil", "solver"))
+        for name in ("energy", "peak_speed", "u"):
+            key = f"{name}_quantile"
+            gaps, raw = (abs(ours[key + end] - theirs[key]) / theirs[f"{name}_std"] for end in ("", "_raw"))
+            wider = (ours[f"{key}_high"] - ours[f"{key}_low"]) / (theirs[f"{key}_high"] - theirs[f"{key}_low"])
+            off, plain, width = (np.quantile(values, [0.5, 0.99, 1]).round(3) for values in (gaps, raw, wider))
+            print(f"state {number}, {name}: median, 99% and worst: off by {off} std (raw {plain}), {width} as wide")
 
 
 def million():
@@ -90,5 +114,5 @@ def million():
         print(f"  UQpy: {theirs:,.0f} members/s ({ours / theirs:.0f}x)")
 
 
-for part in sys.argv[1:] or ("tolerance", "million"):
+for part in sys.argv[1:] or ("tolerance", "quantiles", "million"):
     globals()[part]()

@@ -27,7 +27,7 @@ from shoal.ensemble.spec.study import MOST_MODELS
 from shoal.ensemble.store.store import MEMBERS
 
 AUDIT, TARGETED = "audit", "boundary"
-_MOST_ROUNDS = 4
+_MOST_ROUNDS = 5
 # Random pairs seldom come near a quantile that is further out than this.
 _FAR_LEVEL = 0.04
 # A surprise is beyond the bound of the random pairs, so many spreads of the validation's errors, and this share of the
@@ -168,6 +168,8 @@ class _Search:
         self.table = cache(lambda name: _table(self.members, name))
         self.extremes, self.centres = self._find_extremes(), list(self._find_centres())
         self.tails: dict[tuple[Column, int], Shells] = {}
+        # The tails in which more than the last member has been a surprise. The others get two pairs in each shell.
+        self.deep: set[tuple[Column, int]] = set()
         self.rounds: list[tuple[np.ndarray, xr.Dataset]] = []
         # For each solved member and quantity, how far the reference's answer is from the line.
         self.gaps: dict[int, Arrays] = {}
@@ -187,7 +189,7 @@ class _Search:
         strata = stratify(shells, self._column, count)
         certain = {*self.extremes.values(), *list(dict.fromkeys(nearest))[: pairs // 2]}
         strata[list(certain)] = CERTAIN
-        budgets = (max(pairs - len(certain), 0), round(self.audit.members / 2 * min(math.sqrt(len(self.tails)), 2)))
+        budgets = (max(pairs - len(certain), 0), round(self.audit.members / 2 * min(math.sqrt(len(self.deep)), 2)))
         order = generator(self.setup.study.seed, Stream.BOUNDARY, 0).random(count, np.float32)
         return shells, strata, choose(strata, _stratify(shells, self.random), budgets, order, self.gaps)
 
@@ -211,8 +213,13 @@ class _Search:
         self.gaps |= {int(member): {n: some[row] for n, some in gaps.items()} for row, member in enumerate(members)}
 
     def widen(self) -> bool:
-        """Add a tail for each extreme member that was a surprise, and stretch each reach that an error has passed."""
+        """Add a tail for each extreme member that was a surprise, deepen it at another, and stretch passed reaches."""
         wider = False
+        for (column, side), tail in self.tails.items():
+            solved = np.setdiff1d(list(self.gaps), self.extremes[column, side])
+            inside = solved[tail.locate(self._column(column)[solved])[0]]
+            if (column, side) not in self.deep and any(self._surprises(column, self.gaps[m]) for m in inside):
+                self.deep, wider = self.deep | {(column, side)}, True
         for (column, side), member in self.extremes.items():
             if (column, side) not in self.tails and self._surprises(column, self.gaps[member]):
                 self.tails[column, side], wider = Shells.down_tail(column, self._column(column), side), True

@@ -85,7 +85,7 @@ def _open_round(session: Session, setup: Setup, methods: list[Method], first: bo
         return None
     budget = _budget(setup, plans, left)
     session.expect(plans, budget.seconds)
-    budget.announce(session.report)
+    budget.announce(session.report if first or (setup.sizing or {}).get("audited") else silent)
     _begin(session, setup)
     return budget
 

@@ -1,5 +1,6 @@
 """Members' inputs, as a function of the seed and the member's index alone."""
 
+import copy
 import dataclasses
 import warnings
 from collections.abc import Iterator, Mapping
@@ -157,16 +158,22 @@ class Draws:
 
 def sobol(seed: int, stream: Stream, replicates: int, dimension: int, members: range) -> np.ndarray:
     """Points of interleaved, separately scrambled Sobol sequences."""
-    from scipy.stats import qmc
-
     points = np.empty((len(members), dimension))
     for place, member in enumerate(members[:replicates]):
-        engine = qmc.Sobol(dimension, rng=generator(seed, stream, member % replicates))
+        engine = copy.deepcopy(_scrambled(seed, stream, member % replicates, dimension))
         if member >= replicates:
             engine.fast_forward(member // replicates)
         with warnings.catch_warnings(action="ignore"):  # any number of points is unbiased, if not perfectly balanced
             points[place::replicates] = engine.random(len(members[place::replicates]))
     return points + 2.0**-31
+
+
+@lru_cache(maxsize=64)
+def _scrambled(seed: int, stream: Stream, replicate: int, dimension: int) -> Any:
+    """A sequence at its start. Scrambling it takes longer than drawing a shard's points does."""
+    from scipy.stats import qmc
+
+    return qmc.Sobol(dimension, rng=generator(seed, stream, replicate))
 
 
 @lru_cache(maxsize=1)
