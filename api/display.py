@@ -67,7 +67,8 @@ def show_study(tree: xr.DataTree, store: str | Path, plot: Path | None = None) -
     shown, odds = summary.readable(tree, _MOST_TIMES_SHOWN, _MOST_DESIGNS_SHOWN)
     count = statistics.attrs["members"]
     console.print(f"{count:,} member{'s' * (count > 1)} of {tree.attrs['study']['model']}")
-    _show_table(shown)
+    for part in _side_by_side(shown, console.width):
+        _show_table(part)
     for row in odds.to_dict("records"):
         where = "".join(f" {word} {row[key]}" for key, word in (("design", "for"), ("t", "at t =")) if row.get(key))
         console.print(f"P({row['event']}){where}: {row['probability']} ({row['interval']})")
@@ -107,6 +108,21 @@ def show_validation(results: xr.DataTree) -> None:
         console.print(f"{facts['model']} failed on {facts['model_failed']:,} members, whose error is infinite.")
     if facts["reference_failed"]:
         console.print(f"{facts['against']} failed on {facts['reference_failed']:,} more members, which are left out.")
+
+
+def _side_by_side(cells: pd.DataFrame, width: int) -> Iterator[pd.DataFrame]:
+    """The statistics, in tables that fit the `width` if they can. Each begins with the columns that name the rows."""
+    if cells.empty:
+        return
+    widths = {column: max(len(column), cells[column].str.len().max()) + 2 for column in cells}
+    names = list(cells.columns[: cells.columns.get_loc("mean")])
+    columns = list(names)
+    for column in cells.columns[len(names) :]:
+        if len(columns) > len(names) and sum(widths[name] for name in (*columns, column)) + 3 > width:
+            yield cells[columns]
+            columns = list(names)
+        columns.append(column)
+    yield cells[columns]
 
 
 def _show_table(cells: pd.DataFrame) -> None:

@@ -49,8 +49,7 @@ def sobol_members(study, key, half):
 
 
 def tolerance():
-    """Our CPU time is that of whole studies, as a mean over three seeds. The solver's is its time per member in a study,
-    times the members that it needs."""
+    """Our CPU time is the mean of three whole studies. The solver's is that of a member, times as many as it needs."""
     burgers = {"model": "burgers/stencil", "times": [1], "quantiles": [0.95]}
     for label, study, viscosity, tried, goals in (
         ("ν = 0.005", burgers, 0.005, 1024, [("energy_mean", 3e-3), ("energy_mean", 1e-3), ("energy_quantile", 0.01)]),
@@ -58,7 +57,10 @@ def tolerance():
         ("levee", {"model": "levee/scinet"}, None, 32, [("d_star_mean", 1e-4)]),
     ):
         problem = {"viscosity": viscosity} if viscosity else {}
-        study, cheap = study | {"problem": problem}, study | {"problem": problem | {"refinement": 0.25} if problem else {}}
+        study, cheap = (
+            study | {"problem": problem},
+            study | {"problem": problem | {"refinement": 0.25} if problem else {}},
+        )
         solver = study | {"model": study["model"].split("/")[0] + "/solver"}
         run(solver | {"members": 2})
         each = run(solver | {"members": tried})[2] / tried

@@ -60,7 +60,8 @@ def pack(document: Mapping[str, Any], base: Path, folder: Path) -> None:
         if isinstance(value, Mapping):
             return {k: packed(v, key, k, f"{place}/{n}") for n, (k, v) in enumerate(value.items())}
         if isinstance(value, list | tuple):
-            return [packed(item, key, "", f"{place}/{n}") for n, item in enumerate(value)]
+            within = (parent, key) if key in MODEL_KEYS else (key, "")  # a ladder's items are models too
+            return [packed(item, *within, f"{place}/{n}") for n, item in enumerate(value)]
         if isinstance(value, np.ndarray) and value.ndim > 1 and parent not in ("designs", "problem"):
             (folder / place).mkdir(parents=True)
             np.save(folder / place / "array.npy", value)

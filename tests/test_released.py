@@ -75,7 +75,7 @@ def test_a_store_is_ranked_and_reported_as_it_was(release, name, pinned, tmp_pat
         expected = values if isinstance(values[0], str) else pytest.approx(values, rel=1e-9, nan_ok=True)
         assert ranking[column].tolist() == expected, column
     shoal.report(store, tmp_path / "report.html")
-    cells = re.findall(r"<td[^>]*>(-?\d[\d.]*(?:e[-+]\d+)?)</td>", (tmp_path / "report.html").read_text())
+    cells = re.findall(r"<td[^>]*>(-?\d[\d.]*(?:e[-+]\d+)?) [±(]", (tmp_path / "report.html").read_text())
     means = [mean for column, values in pinned.items() if column.endswith("_mean") for mean in values]
     assert means
     for mean in means:

@@ -94,16 +94,14 @@ class Studies:
         return self._folder / f"{name}.zarr"
 
     def _prepare(self, document: dict[str, Any]) -> Setup:
-        correction = document.get("correct_with")
-        correction = dict(correction) if isinstance(correction, dict) else {"model": correction}
-        names: list[Any] = [
-            document.get("model"),
-            *([] if correction.get("model") in (None, "none", False) else [correction["model"]]),
-        ]
+        asked = document.get("correct_with")
+        listed = [] if asked in (None, "none", False) else asked if isinstance(asked, list) else [asked]
+        ladder = [item if isinstance(item, dict) else {"model": item} for item in listed]
+        names: list[Any] = [document.get("model"), *(item["model"] for item in ladder if item.get("model") is not None)]
         for name in names:
             if not isinstance(name, str) or name not in self._models:
                 raise ShoalError(f"{name!r:.60} is not served: use one of {', '.join(self._models)}")
-        if correction.keys() - {"model", "members"}:
+        if any(item.keys() - {"model", "members"} for item in ladder):
             raise ShoalError("correct_with: only 'model' and 'members' can be given here")
         for key in _references({k: v for k, v in document.items() if k not in ("model", "correct_with")}, "", ""):
             raise ShoalError(f"'{key}' holds text, and a request cannot name files: give numbers")
@@ -112,8 +110,8 @@ class Studies:
         if (study.members or 0) > self._limits.study_members:
             raise Refusal(413, f"a study here has at most {self._limits.study_members:,} members: ask for fewer")
         document = document | {"model": self._sources[names[0]]}
-        if names[1:]:
-            document["correct_with"] = correction | {"model": self._sources[names[1]]}
+        if ladder:
+            document["correct_with"] = [item | {"model": self._sources.get(item.get("model", ""))} for item in ladder]
         try:
             plan = (setup := load_study(document)).plan
         except TrialFailed as error:
@@ -136,8 +134,6 @@ class Studies:
                 state.update(status="running", stage=progress.stage, done=progress.done, total=progress.total)
 
         def place(seconds: float, needs: Needs) -> AbstractContextManager[Workers]:
-            """A tolerance's size, and that of audits and sensitivity rows, are known only here."""
-            self._check_size(seconds)
             return Placement(device="cpu").start_workers(float("inf") if seconds > 1 else seconds, needs)
 
         try:
@@ -146,7 +142,8 @@ class Studies:
             with (
                 interruptible(stopping),
                 metered(follow, self._metrics.hear) as report,
-                Session(path, place, report, max_failed) as session,
+                # A tolerance's size, and that of audits and sensitivity rows, are known only as the study runs.
+                Session(path, place, report, max_failed, admit=self._check_size) as session,
             ):
                 run_study(session, setup)
             state.update(status="succeeded")

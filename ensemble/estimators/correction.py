@@ -20,8 +20,10 @@ from shoal.ensemble.estimators.statistics import (
 CORRECTED = ("mean", "std", "quantile", "exceedance", "below")
 
 
-def correct(raw: Arrays, sample: Sample, pairs: Pairs) -> Arrays:
+def correct(raw: Arrays, sample: Sample, pairs: Pairs, counted: Pairs) -> Arrays:
     """The `raw` statistics of the members, corrected, with their plain values under `_raw`.
+
+    Probabilities take the `counted` pairs, which have no line if only counts of the members are at hand.
 
     `_NAME_sampling` is the half-width that the members alone cause, and `_step_variance` each step's part of the
     variance of the mean. A tolerance is planned by them.
@@ -31,7 +33,7 @@ def correct(raw: Arrays, sample: Sample, pairs: Pairs) -> Arrays:
         found |= _corrected_mean(sample, pairs)
         found |= _corrected_spread(sample, pairs, found["mean"])
         found |= corrected_quantiles(sample, pairs) if "quantile" in raw else {}
-        return found | (corrected_probabilities(sample, pairs) if sample.request.cuts else {})
+        return found | (corrected_probabilities(sample, counted) if sample.request.cuts else {})
     for name in (name for name in CORRECTED if name in raw):
         ends = (0, 1) if name in ("exceedance", "below") else (0 if name == "std" else -math.inf, math.inf)
         found |= with_interval(name, raw[name], *(np.full(raw[name].shape, float(end)) for end in ends))

@@ -101,7 +101,10 @@ def corrected_quantiles(sample: Sample, pairs: Pairs) -> Arrays:
     high = np.where(np.isinf(stop) | ((highest >= 1 - pairs.unknown) & (pairs.unknown > 0)), np.inf, high)
     least = _least_margins(pairs, best, widths, sample.request.confidence)
     low, high = np.minimum(low, best - least), np.maximum(high, best + least)
-    return with_interval("quantile", best, low, high) | {"_quantile_sampling": (plain_high - plain_low) / 2}
+    return with_interval("quantile", best, low, high) | {
+        "quantile_bound": pairs.bound,
+        "_quantile_sampling": (plain_high - plain_low) / 2,
+    }
 
 
 def _least_margins(pairs: Pairs, best: np.ndarray, widths: np.ndarray, confidence: float) -> np.ndarray:

@@ -192,6 +192,13 @@ class Pairs:
             third += scale**1.5 * np.einsum("ij,ij,ij->j", terms, terms, terms)
         return Total(value, variance, third, np.where(squares > 0, ratio(variance**2, squares), len(self.top.fresh)))
 
+    def population_total(self, gaps: Sequence[np.ndarray]) -> Total:
+        """With the variance that comes from the targeted strata's being those of a sample of members."""
+        total = self.total(gaps)
+        pieces = zip(self.blocks, gaps, strict=True)
+        squares = sum(block.share * np.square(gap).mean(axis=0) for block, gap in pieces if block.stratum != BULK)
+        return total._replace(variance=total.variance + squares / len(self.strata))
+
     @cached_property
     def unknown(self) -> float:
         """The share of members on which the reference would fail."""

@@ -118,8 +118,8 @@ def corrected_indices(plain: Indices, pairs: Pairs, projected: np.ndarray, confi
         linear = [(2 * terms - index * grown) * scale for terms, grown in zip(products, growth, strict=True)]
         hidden = 4 * pairs.hidden_variance * scale * np.abs(index) / count
         sampling = Margins(*[plain.half[place] * variance * scale] * 2)
-        lower = pairs.total(linear)
-        upper = pairs.total([terms + gap * gap * scale for terms, gap in zip(linear, gaps, strict=True)])
+        lower = pairs.population_total(linear)
+        upper = pairs.population_total([terms + gap * gap * scale for terms, gap in zip(linear, gaps, strict=True)])
         low[place] = index - (sampling + lower.margins(confidence, hidden)).below
         high[place] = index + (sampling + upper.margins(confidence, hidden)).above
         high[place] += (squares - least + pairs.hidden_variance) * scale

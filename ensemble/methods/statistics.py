@@ -86,12 +86,9 @@ def _of_block(
     found = estimate(statistics, sample) | {"_count": np.full(values.shape[1], sample.count)}
     if assembly:
         present = ~np.isnan(values[:, 0]) if sample.unknown and not summarised else slice(None)
-        # Counts above a threshold cannot follow a line that moves the members.
-        return correct(
-            found,
-            sample,
-            assembly(pairs, present, request.thresholds + request.limits, fit=not (summarised and request.cuts)),
-        )
+        assemble = partial(assembly, pairs, present, request.thresholds + request.limits)
+        fitted = assemble()
+        return correct(found, sample, fitted, assemble(fit=False) if summarised and request.cuts else fitted)
     return found if allowance is None else allow_for(found, sample, np.array(allowance))
 
 

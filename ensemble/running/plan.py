@@ -109,10 +109,11 @@ class Plan:
         return tuple(sorted(set((self.exceedance or {}).get(name, ()))))
 
     def evaluate(self, inputs: Arrays, device: Device) -> Arrays:
-        """A member that fails in one of its designs or variants is left out of all."""
+        """A member that lacks an output in one of its designs or variants lacks it in all."""
         outputs = self.crossed.evaluate(inputs, self.times, device)
-        for name in self.measured if self.points.axes else ():
-            outputs[name][outputs["status"] == Status.FAILED] = np.nan
+        failed = np.flatnonzero(outputs["status"] == Status.FAILED)
+        for name in self.measured if self.points.axes and len(failed) else ():
+            outputs[name][failed[np.isnan(outputs[name][failed]).reshape(len(failed), -1).any(axis=1)]] = np.nan
         return explain_failures(self.crossed, inputs, outputs)
 
     def identity(self) -> dict[str, Any]:

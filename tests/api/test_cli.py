@@ -8,6 +8,7 @@ from matplotlib.image import imread
 
 import shoal
 from shoal.cli import main
+from shoal.ensemble.report.summary import with_interval
 from support import files, start, states
 
 
@@ -82,7 +83,10 @@ def test_run_prints_its_statistics_whole_on_a_narrow_terminal(command, study, tm
     statistics = xr.open_zarr("study.zarr", group="statistics", consolidated=False).load()
     assert code == 0
     assert "members 150/150" in errors
-    assert f"{statistics['energy_mean'][1].item():.5g}" in output
+    for name, place in (("mean", 1), ("std", 1), ("quantile", (2, 1))):
+        assert (
+            with_interval(*(statistics[f"energy_{name}{end}"][place].item() for end in ("", "_low", "_high"))) in output
+        )
     assert f"P(energy > 0.5) at t = 0.2: {statistics['energy_exceedance'][0, 1].item():.3g}" in output
 
 

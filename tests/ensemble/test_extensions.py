@@ -94,7 +94,8 @@ class Careless(plume.Exact):
 def test_a_new_models_failures_and_own_settings_are_noticed():
     study = {"model": Careless(plume.Plume()), "inputs": {"rate": [0.1, 0.2, 0.5, 0.7]}, "max_failed": 0.5}
     statistics = shoal.run(study, "s.zarr")["statistics"]
-    assert (statistics.attrs["members_failed"], statistics["peak_mean"].item()) == (2, pytest.approx(0.6))
+    assert (statistics.attrs["members_failed"], statistics["peak_mean"].item()) == (2, pytest.approx(1.3 / 3))
+    assert statistics["concentration_mean"].max() == pytest.approx(0.6)
     with pytest.raises(shoal.ShoalError, match="model: they differ"):
         shoal.run(study | {"model": Careless(plume.Plume(), 5.0)}, "s.zarr")
 

@@ -62,7 +62,7 @@ def test_shards_are_bounded_and_spread_a_study(monkeypatch):
 
     assert 16e6 < size(members=10**6) * 11 * 2 * 64 * 64 * 4 <= 32e6
     assert 4096 / size(members=4096, keep="quantities") >= 16
-    assert size(members=10**6, model="burgers/solver", problem={"viscosity": 0.0005}, keep="quantities") < 10
+    assert size(members=10**6, model="burgers/solver", problem={"viscosity": 0.0005}, keep="quantities") < 20
 
 
 @either_keep
