@@ -138,7 +138,9 @@ def test_a_random_functions_noise_belongs_to_no_input():
 
 def test_an_input_that_only_the_emulator_feels_has_no_index():
     study = {"model": lambda a, b, c: {"y": a + 2 * b + 0.3 * c}, "correct_with": lambda a, b, c: {"y": a + 2 * b}}
-    tree = run(study | {"members": 256, "sensitivity": True, "inputs": dict.fromkeys("abc", NORMAL)})
+    tree = run(
+        study | {"members": 256, "sensitivity": True, "confidence": 0.999, "inputs": dict.fromkeys("abc", NORMAL)}
+    )
     assert tree["statistics/y_sobol_total_raw"][2] == pytest.approx(0.09 / 5.09, abs=1e-3)
     for order in ("first", "total"):
         assert holds(tree, f"y_sobol_{order}", [0.2, 0.8, 0])
