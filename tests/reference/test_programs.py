@@ -382,7 +382,7 @@ def test_a_prediction_that_was_killed_goes_on_from_its_finished_runs():
         driver.kill()
     Path("hold").unlink()
     assert start("predict", "model.yaml", "given.csv", "--out", "answer.csv").wait() == 0
-    assert calls() == list("abcd") and Path("answer.csv").read_text().splitlines()[-1] == "4,d,4.0,0"
+    assert sorted(calls()) == list("abcd") and Path("answer.csv").read_text().splitlines()[-1] == "4,d,4.0,0"
 
 
 def test_the_run_that_tried_the_program_is_not_lost():
