@@ -38,6 +38,7 @@ bench: $(READY)
 	$(PYTHON) benchmarks/interfaces.py
 	$(PYTHON) benchmarks/kernels.py
 	$(PYTHON) benchmarks/frontier.py
+	$(PYTHON) benchmarks/frontier.py grids
 	$(PYTHON) benchmarks/program.py efficiency
 	$(PYTHON) benchmarks/program.py overhead
 

@@ -36,6 +36,15 @@ class Architecture(Protocol):
     inputs: ClassVar[tuple[str, ...]]
     invariances: ClassVar[tuple[str, ...]]
 
+    @property
+    def variant(self) -> str:
+        """All that its answers depend on beside the card, the weights and the problem, for the fingerprint."""
+
+    def configured(
+        self, trained: FieldProblem, problem: FieldProblem, worst_error: float, refinement: float
+    ) -> "Architecture":
+        """Itself as it runs on `problem`, given its card's `worst_error` and the user's `refinement`."""
+
     def check(self, problem: FieldProblem) -> None:
         """Raise ShoalError if the network does not suit the problem."""
 
@@ -55,7 +64,7 @@ class Architecture(Protocol):
     ) -> Estimator:
         """The frames of `engine`, with estimates that err on the high side. What matters is which exceed `limit`."""
 
-    def cost(self, problem: FieldProblem, step: float, until: float) -> float:
+    def cost(self, problem: FieldProblem, step: float, times: Sequence[float]) -> float:
         """Nominal seconds per member on one core."""
 
 

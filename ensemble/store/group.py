@@ -17,7 +17,7 @@ from zarr.errors import ContainsArrayError
 from shoal.core.files import write_atomically
 from shoal.core.model import STATUS_FLAGS, Status, UserCode, has_answer
 from shoal.core.names import given_name, stored_name
-from shoal.core.problem import Arrays, Variable, member_bytes
+from shoal.core.problem import Arrays, Variable, dimension_attributes, member_bytes
 from shoal.ensemble.store.identity import short_hash
 from shoal.ensemble.store.paths import zarr_store
 
@@ -57,7 +57,8 @@ class Group:
         return 1 + member_bytes(self.kept, self.coordinates) + moments / self.shard
 
     def moments_shape(self, name: str) -> tuple[int, ...]:
-        return (2 + len(self.counted[name]), *self.summarised[name].shape(self.coordinates))
+        """Two rows come before the counts above thresholds, and three after. The first release stored none after."""
+        return (5 + len(self.counted[name]), *self.summarised[name].shape(self.coordinates))
 
     def lay_out(self, shrink: bool) -> None:
         """Create or resize every array. It can be repeated after an interruption at any point."""
@@ -65,12 +66,14 @@ class Group:
         members, count = root.require_group(self.name), self.count if shrink else max(self.count, held)
         if self.summarised and held % self.shard and held < count:  # the last shard's moments are about to be replaced
             cast(zarr.Array, members["status"])[held - held % self.shard :] = Status.PENDING
-        for dim in sorted({dim for variable in self.kept.values() for dim in variable.dims}):
+        for dim, units in sorted(dimension_attributes(self.kept).items()):
             labels = self.coordinates[dim]
-            _require(members, dim, labels.shape, [dim], dtype=labels.dtype)[:] = labels
+            dtype = str if labels.dtype == object else labels.dtype
+            _require(members, dim, labels.shape, [dim], dtype=dtype, attributes=units)[:] = labels
         for name, variable in self.kept.items():
-            shape, attributes = variable.shape(self.coordinates), {"long_name": variable.description}
+            shape, attributes = variable.shape(self.coordinates), variable.attributes
             layout: dict[str, Any] = {"dtype": variable.dtype, "fill_value": 0 if variable.is_flag else np.nan}
+            layout |= {"dtype": str, "fill_value": ""} if variable.is_text else {}
             layout |= _chunking(self.shard, variable, shape)
             _require(members, name, (count, *shape), ["member", *variable.dims], attributes=attributes, **layout)
         for name, variable in self.summarised.items():
@@ -110,7 +113,7 @@ class Group:
         return held | ({"reason": np.array(reasons[self._rows(index)], object)} if (reasons := self._reasons()) else {})
 
     def read_moments(self, name: str, index: int, thresholds: tuple[float, ...]) -> np.ndarray:
-        rows = [0, 1, *(2 + self.counted[name].index(threshold) for threshold in thresholds)]
+        rows = [0, 1, *(2 + self.counted[name].index(threshold) for threshold in thresholds), -3, -2, -1]
         return cast(np.ndarray, self._arrays[name][index])[rows]
 
     def read_strips(self, name: str, index: int) -> Iterator[np.ndarray]:

@@ -34,6 +34,14 @@ class _Convolutional:
     any_step: ClassVar[bool] = False
     inputs: ClassVar[tuple[str, ...]] = ()
     invariances: ClassVar[tuple[str, ...]] = ()
+    variant: ClassVar[str] = ""
+
+    def configured(
+        self, trained: FieldProblem, problem: FieldProblem, worst_error: float, refinement: float
+    ) -> "_Convolutional":
+        if refinement != 1:
+            raise ShoalError("only a stencil or a solver has a refinement: drop it")
+        return self
 
     def check(self, problem: FieldProblem) -> None:
         if self.comoving and (not problem.is_galilean or self.history > 1):
@@ -72,8 +80,8 @@ class _Convolutional:
 
         return estimate
 
-    def cost(self, problem: FieldProblem, step: float, until: float) -> float:
-        return self.operations() * problem.grid**2 * until / step / _OPERATIONS_PER_SECOND
+    def cost(self, problem: FieldProblem, step: float, times: Sequence[float]) -> float:
+        return self.operations() * problem.grid**2 * max(times[-1], step) / step / _OPERATIONS_PER_SECOND
 
 
 def _inner_grid(trained: FieldProblem, problem: FieldProblem) -> int:
