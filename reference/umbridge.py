@@ -1,4 +1,4 @@
-"""A model on a UM-Bridge server, as a `Simulator`. The protocol is at um-bridge-benchmarks.readthedocs.io."""
+"""A model on a UM-Bridge server, as a `Simulator`."""
 
 import hashlib
 import json

@@ -5,6 +5,7 @@ import errno
 import json
 import os
 import queue
+import shutil
 import socket
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import tempfile
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from shoal.core.errors import ShoalError
 from shoal.core.interruption import stop_if_abandoned
@@ -32,11 +34,11 @@ class Launcher:
         self.scratch = Path(tempfile.mkdtemp(prefix="shoal-program-")).resolve()
         self._channel, theirs = socket.socketpair()
         with theirs:
-            command = [sys.executable, "-P", supervisor.__file__, str(theirs.fileno()), self.scratch]
-            quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-            subprocess.run(command, pass_fds=[theirs.fileno()], start_new_session=True, check=True, **quiet)  # type: ignore[call-overload]
+            command = [sys.executable, "-P", supervisor.__file__, str(theirs.fileno()), str(self.scratch)]
+            streams: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+            subprocess.run(command, pass_fds=[theirs.fileno()], start_new_session=True, check=True, **streams)
         self._environment: Mapping[str, str] = {}
-        self.close = weakref.finalize(self, _close, self._channel, os.getpid())
+        self.close = weakref.finalize(self, _close, self._channel, self.scratch, os.getpid())
 
     def run(
         self, command: Sequence[str], folder: Path, environment: Mapping[str, str], stdin: str | None, timeout: float
@@ -64,14 +66,16 @@ class Launcher:
             stop_if_abandoned()
 
 
-def _close(channel: socket.socket, owner: int) -> None:
+def _close(channel: socket.socket, scratch: Path, owner: int) -> None:
     """Returns once the supervisor has ended everything. Closing is not enough, as a fork may hold a copy."""
+    if os.getpid() != owner:
+        return
     with channel, contextlib.suppress(OSError):
-        if os.getpid() == owner:
-            channel.shutdown(socket.SHUT_WR)
-            channel.settimeout(_SECONDS_TO_EXIT)
-            while channel.recv(4096):
-                pass
+        channel.shutdown(socket.SHUT_WR)
+        channel.settimeout(_SECONDS_TO_EXIT)
+        while channel.recv(4096):
+            pass
+    shutil.rmtree(scratch, ignore_errors=True)  # in case the supervisor was killed
 
 
 _idle: queue.SimpleQueue[Launcher] = queue.SimpleQueue()
