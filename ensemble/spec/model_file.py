@@ -19,7 +19,7 @@ from shoal.core.settings import check
 from shoal.ensemble.io.text import read_text
 from shoal.ensemble.spec.documents import Document, load
 from shoal.ensemble.spec.program_outputs import Inside, Output, Success
-from shoal.ensemble.spec.study import _duration
+from shoal.ensemble.spec.study import duration
 from shoal.reference.function.files import file_digest, is_users
 from shoal.reference.function.imports import Import
 from shoal.reference.program.program import RESOURCES, Deck, Program
@@ -34,7 +34,7 @@ _LAUNCHERS = {"mpiexec", "mpirun", "srun"}
 _OPERATORS = re.compile(r"\d?[<>]{1,2}(&\d)?|&>|\|\|?|&&")
 _ABSOLUTE_PATHS = re.compile(r"(?<![\w./])/[\w.+@/-]+")
 
-_Seconds = Annotated[float, _duration(1), Field(gt=0)]
+_Seconds = Annotated[float, duration(1), Field(gt=0)]
 _Paths = Annotated[tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
 
 

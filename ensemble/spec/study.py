@@ -31,7 +31,7 @@ _Columns = InstanceOf[pd.DataFrame] | InstanceOf[xr.Dataset] | dict[str, Any] | 
 _Members = Annotated[int, Field(ge=1, le=MOST_MEMBERS)]
 
 
-def _duration(unit: float) -> BeforeValidator:
+def duration(unit: float) -> BeforeValidator:
     """Text such as `30 s` or `2 h`, in units of so many seconds. A bare number is in those units already."""
 
     def read(given: Any) -> Any:
@@ -106,8 +106,8 @@ class Study(Document):
     correct_with: Annotated[tuple[Correction, ...], Field(max_length=MOST_MODELS - 3)] = ()
     corrected: bool = Field(True, exclude=True)
     guard: Literal["physics", "range"] | None = None
-    solver_budget: Annotated[float, _duration(60), Field(ge=0)] = 10.0
-    timeout: Annotated[float, _duration(1), Field(gt=0)] | None = None
+    solver_budget: Annotated[float, duration(60), Field(ge=0)] = 10.0
+    timeout: Annotated[float, duration(1), Field(gt=0)] | None = None
     max_failed: Annotated[float, BeforeValidator(_share), Field(ge=0, le=1)] = 0.01
 
     @property
