@@ -40,7 +40,7 @@ _HIDDEN_NEARNESS = 3.0
 def corrected_probabilities(sample: Sample, pairs: Pairs) -> Arrays:
     """1 − F at each cut, within the shares of members that the error bound leaves above it for sure and at most."""
     request, line, kept = sample.request, pairs.line, len(sample.values) > 0
-    cuts = np.broadcast_to(np.array(request.cuts)[:, np.newaxis], sample.moments.above.shape)
+    cuts = np.broadcast_to(np.array(request.cuts)[:, np.newaxis], sample.moments.above.shape).copy()
     raw = sample.moments.above / sample.count
     plain, counts = raw, None
     if kept:
@@ -212,7 +212,7 @@ def _moved_variance(members: _Members, pairs: Pairs, cut: np.ndarray, width: np.
     variance = np.zeros(len(cut))
     for block in (block for block in pairs.blocks if block.unsolved and block.share):
         ordered = members.strata.get(block.stratum, members.whole)
-        steps = _mean_square_steps(ordered, *pairs.line, cut, width, block.after - block.before)
+        steps = _mean_square_steps(ordered, *pairs.line, cut, width, np.subtract(block.after, block.before, order="C"))
         variance += block.share**2 * block.unsolved / len(block.after) * steps
     return variance
 

@@ -73,7 +73,7 @@ class Sample:
             rows = ordered[start : start + _TURNED_AT_ONCE]
             rows[:] = self.values[:, start : start + _TURNED_AT_ONCE].copy().T
             rows.sort()
-        return ordered[:, : self.count]
+        return np.ascontiguousarray(ordered[:, : self.count])
 
     def above_by_replicate(self, cuts: np.ndarray) -> np.ndarray:
         """(replicate, cut, cell) counts of the members above each of the (cut, cell) `cuts`."""

@@ -40,8 +40,8 @@ _FEWEST_LOSSES = 100
 # Without a reference, a model may be off by its worst held-out error, but by 2 to 3 times their RMS.
 _ALLOWED_RMS = (2.0, 3.0)
 _SECONDS_EACH, _SECONDS_A_BYTE = 2e-7, 1.5e-9
-# A rung may cost up to this many times the reference, as a function's cost is only timed roughly.
-_DEARER = 2.0
+# A rung may cost up to this many times the reference, or so many seconds, as a function's cost is timed roughly.
+_DEARER, _UNTIMED = 2.0, 5e-4
 # With a tolerance, the design is Sobol's by default, for up to this many random numbers a member.
 _WIDEST_SOBOL = 1024
 # Raise this with any change to the estimators, so that finished stores have their statistics made anew.
@@ -271,7 +271,7 @@ def _check_ladder(models: list[Model], listed: int, times: tuple[float, ...]) ->
     """A list in the wrong order would correct the statistics to a coarse model."""
     *lower, reference = models
     for model in lower[1 : 1 + listed]:
-        if model.cost(times) > _DEARER * reference.cost(times):
+        if model.cost(times) > max(_DEARER * reference.cost(times), _UNTIMED):
             raise ShoalError(
                 f"correct_with: {model.name} costs more than {reference.name}, which comes last and so is the "
                 "reference: list the models from the cheapest to the reference"
