@@ -56,13 +56,12 @@ def _corrected_mean(sample: Sample, pairs: Pairs) -> Arrays:
     terms = [(block.before - centre, block.after - centre) for block in pairs.blocks]
     sampling = mean_margins(sample) * pairs.line.slope
     shift, margins = _shift(sample, pairs, terms, sampling, pairs.hidden_variance)
-    steps = [
-        np.nan_to_num(block.after - block.before).var(axis=0) * block.share**2 / len(block.after)
-        for block in pairs.blocks
-        if block.stratum == BULK
-    ]
-    found = margins.around("mean", centre + shift) | {"_mean_sampling": sampling.half_width}
-    return found | {"_step_variance": np.reshape(steps[::-1], (-1, len(centre)))}
+    steps = np.zeros((len(pairs.lines) - 1, len(centre)))
+    steps[-1] = pairs.hidden_variance / len(pairs.top.fresh)
+    for block in pairs.blocks:
+        gaps = np.nan_to_num(block.after - block.before)
+        steps[block.step] += gaps.var(axis=0) * block.share**2 * block.unsolved / max(len(gaps) - 1, 1)
+    return margins.around("mean", centre + shift) | {"_mean_sampling": sampling.half_width, "_step_variance": steps}
 
 
 def _corrected_spread(sample: Sample, pairs: Pairs, mean: np.ndarray) -> Arrays:

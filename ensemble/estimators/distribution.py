@@ -127,8 +127,8 @@ def _windows(sample: Sample, pairs: Pairs, levels: np.ndarray, plain: np.ndarray
     """The (level, cell) half-widths of the ramps. A ramp takes the mean error to change little along it.
 
     So it shrinks where the errors of pairs with neighbouring values are alike, which shows that they follow the value.
-    It ends short of any value that the reference gives again and again. Where the audit has aimed at the level, there
-    are pairs enough without one.
+    There is none within an error's reach of a value that the reference gives again and again, such as a cap. Where the
+    audit has aimed at the level, there are pairs enough without one.
     """
     top, last, line = pairs.top, sample.count - 1, pairs.line
     order = np.argsort(top.first.T.copy())
@@ -142,7 +142,8 @@ def _windows(sample: Sample, pairs: Pairs, levels: np.ndarray, plain: np.ndarray
     answers = np.sort(top.upper.T.copy())
     cells, places = np.nonzero(answers[:, 2:] == answers[:, :-2])
     for width, centre in zip(widths, plain, strict=True):
-        np.minimum.at(width, cells, np.abs(answers[cells, places] - centre[cells]) / 2)
+        within = np.abs(answers[cells, places] - centre[cells]) <= (width + np.abs(gaps).max(axis=1))[cells]
+        width[cells[within]] = 0
     return np.where(np.isin(levels, pairs.aimed_levels or ()), 0, widths)
 
 

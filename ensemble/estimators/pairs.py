@@ -87,13 +87,14 @@ def _median(values: np.ndarray) -> np.ndarray:
 
 
 class Block(NamedTuple):
-    """The pairs of one stratum, or of one step in the bulk, which stand for the `share` of the members.
+    """The pairs of one step in one stratum, which stand for the `share` of the members.
 
     `before` and `after` are (pair, cell) on the reference's scale, with NaN where the reference failed. `unsolved` is
     the share of the stratum that is not among them, `rows` are their numbers, and `freed` is `fit_line`'s.
     """
 
     stratum: int
+    step: int
     share: float
     unsolved: float
     before: np.ndarray
@@ -123,17 +124,16 @@ class Total(NamedTuple):
 
 @dataclass(frozen=True)
 class Pairs:
-    """`line` takes the members' model to the reference's scale, and `top_line` the last rung.
+    """`lines` take each model of the ladder to the reference's scale, and the first is the members' `line`.
 
-    `top` has the random pairs that the reference answered. `known` is the spread and the largest size of the last
-    step's errors at validation, or zeros. `strata` has that of
-    each member. `aimed_levels` are the quantiles that they aim at, or None for an output that has no part in them.
+    `last` has the reference's runs. `known` is the spread and the largest size of that step's errors at validation, or
+    zeros. `strata` has that of each member. `aimed_levels` are the quantiles that they aim at, or None for an output
+    that has no part in them.
     """
 
-    line: Line
-    top_line: Line
+    lines: list[Line]
     blocks: list[Block]
-    top: Runs
+    last: Runs
     known: np.ndarray
     strata: np.ndarray
     aimed_levels: tuple[float, ...] | None = None
@@ -142,33 +142,41 @@ class Pairs:
     def of(cls, steps: Sequence[Runs], strata: np.ndarray, known: np.ndarray, fit: bool = True) -> "Pairs":
         """From the runs of each step up the ladder, and the stratum of each member that has the output.
 
-        The last step ends at the reference, and has the targeted pairs too. Outside the bulk, its pairs go straight
-        from the members' model to the reference. Without `fit`, every line leaves the values as they are.
+        The last step ends at the reference, and has the targeted pairs too. In a stratum where another step has fewer
+        pairs than it, its own go straight from the members' model to the reference. Without `fit`, every line leaves
+        the values as they are.
         """
-        line_of = fit_line if fit else no_line
         *rungs, last = (runs.at(~np.isnan(runs.first[:, 0] + runs.lower[:, 0])) for runs in steps)
-        rungs = [runs.at(~np.isnan(runs.upper[:, 0])) for runs in rungs]
-        if any((runs.stratum == BULK).sum() < _FEWEST_ON_A_STEP for runs in rungs):
-            return cls.of([steps[-1]._replace(lower=steps[-1].first)], strata, known, fit)
-        sizes, fitted = np.bincount(strata, minlength=1), last.fresh & ~np.isnan(last.upper[:, 0])
-        shares, top = sizes / max(len(strata), 1), last.at(fitted)
-        top_line, freed = line_of(top.lower, top.upper)
-        line = top_line
-        bulk = last.stratum == BULK
-        every = np.ones(last.upper.shape)
-        every[fitted] = freed
-        runs = last.at(bulk)
-        blocks = [Block(BULK, shares[BULK], 1, line(runs.lower), runs.upper, runs.number, every[bulk])]
-        for runs in reversed(rungs):
-            (own, freed), rows = line_of(runs.lower, runs.upper), runs.stratum == BULK
-            after, line = line(runs.upper[rows]), line.after(own)
-            blocks.append(Block(BULK, shares[BULK], 1, line(runs.lower[rows]), after, runs.number[rows], freed[rows]))
-        for stratum in (np.flatnonzero(sizes[1:]) + 1).tolist():
-            runs = last.at(last.stratum == stratum)
-            unsolved = 1 - (~runs.fresh).sum() / sizes[stratum]
-            runs = runs if unsolved > 0 else runs.at(~runs.fresh)
-            blocks.append(Block(stratum, shares[stratum], max(unsolved, 0), line(runs.first), runs.upper, runs.number))
-        return cls(line, top_line, [block for block in blocks if len(block.after)], top, known, strata)
+        steps = [*(runs.at(~np.isnan(runs.upper[:, 0])) for runs in rungs), last]
+        lines, freed = [no_line(last.lower, last.upper)[0]], list[np.ndarray]()
+        for runs in reversed(steps):
+            fitted = runs.fresh & ~np.isnan(runs.upper[:, 0])
+            freed.insert(0, np.ones(runs.upper.shape))
+            line, freed[0][fitted] = (fit_line if fit else no_line)(runs.lower[fitted], runs.upper[fitted])
+            lines.insert(0, lines[0].after(line))
+        sizes, blocks = np.bincount(strata), []
+        for stratum in np.flatnonzero(sizes).tolist():
+            share, rows = sizes[stratum] / len(strata), [runs.stratum == stratum for runs in steps]
+            unsolved = 1 - (rows[-1] & ~last.fresh).sum() / sizes[stratum] * (stratum != BULK)
+            if unsolved > 0 and all(some.sum() >= max(rows[-1].sum(), _FEWEST_ON_A_STEP) for some in rows[:-1]):
+                for step, (runs, some) in enumerate(zip(steps, rows, strict=True)):
+                    runs, left = runs.at(some), unsolved if step == len(rungs) else 1
+                    before, after = lines[step](runs.lower), lines[step + 1](runs.upper)
+                    blocks.append(Block(stratum, step, share, left, before, after, runs.number, freed[step][some]))
+            else:
+                runs = last.at(rows[-1] & ~(last.fresh & (unsolved <= 0)))
+                before, after = lines[0](runs.first), runs.upper
+                blocks.append(Block(stratum, len(rungs), share, max(unsolved, 0), before, after, runs.number))
+        return cls(lines, [block for block in blocks if len(block.after)], last, known, strata)
+
+    @property
+    def line(self) -> Line:
+        return self.lines[0]
+
+    @cached_property
+    def top(self) -> Runs:
+        """The random pairs that the reference answered."""
+        return self.last.at(self.last.fresh & ~np.isnan(self.last.upper[:, 0]))
 
     def with_failures_at(self, value: float) -> "Pairs":
         if not self.unknown:
@@ -207,14 +215,13 @@ class Pairs:
     @cached_property
     def bound(self) -> np.ndarray:
         """No member is taken to lie further than this from the reference's answer, once `line` has moved it."""
-        targeted = (block.after - block.before for block in self.blocks if block.stratum != BULK)
-        gaps = np.abs(np.concatenate([self.known[1:], self.top.upper - self.line(self.top.first), *targeted]))
+        gaps = np.abs(np.concatenate([self.known[1:], self.last.upper - self.line(self.last.first)]))
         return BOUND_FACTOR * np.fmax.reduce(gaps)
 
     @property
     def typical_error(self) -> np.ndarray:
         """The spread of normal errors that have the median size of the last step's."""
-        return 1.48 * _median(np.abs(self.top.upper - self.top_line(self.top.lower)))
+        return 1.48 * _median(np.abs(self.top.upper - self.lines[-2](self.top.lower)))
 
     @cached_property
     def hidden_share(self) -> np.ndarray:

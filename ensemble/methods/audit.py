@@ -202,7 +202,8 @@ class _Search:
             budget.add("near thresholds and in the tails", self.audit.solver, len(members) * plan.runs_each)
             budget.announce(silent)
         points = Appended(self._inputs(members), plan.points.axes)
-        paired = Plan(Paired(self.setup.model, self.audit.solver), points, plan.times, "fields")
+        below = tuple(rung.model for rung in self.audit.rungs[-1:])
+        paired = Plan(Paired(self.setup.model, self.audit.solver, between=below), points, plan.times, "fields")
         # Extreme members are the likeliest to fail, so these tell nothing of the share that do.
         self.rounds.append((members, runs := self.session.evaluate(TARGETED, paired, ANY_SHARE)))
         gaps = {}

@@ -34,7 +34,7 @@ from shoal.reference.function.objects import object_digest
 
 # Pairs in an audit. An error in 2% of the inputs is then either met, or covered by the errors known beforehand.
 _AUDIT, _AUDIT_OF_UNKNOWN = 128, 256
-_LEAST_AUDIT, _SMALLEST_AUDIT, _TRIED = 32, 8, 32
+_GROWING_AUDIT, _LEAST_AUDIT, _SMALLEST_AUDIT, _TRIED = 64, 32, 8, 32
 # However few may fail, a batch goes on until this many of its members have crashed or hung.
 _FEWEST_LOSSES = 100
 # Without a reference, a model may be off by its worst held-out error, but by 2 to 3 times their RMS.
@@ -60,9 +60,11 @@ class Rung:
     residuals: Residuals
     pairs: int = 0
 
-    @property
-    def least_pairs_above(self) -> int:
-        return _AUDIT if self.residuals.spread else _AUDIT_OF_UNKNOWN
+    def least_pairs_above(self, growing: bool) -> int:
+        """An audit that is `growing` until a tolerance is met may start smaller, as intervals allow for its size."""
+        if not self.residuals.spread:
+            return _AUDIT_OF_UNKNOWN
+        return _GROWING_AUDIT if growing else _AUDIT
 
 
 @dataclass(frozen=True)
@@ -262,7 +264,7 @@ def _audit(
     if study.tolerance and study.keep == "quantities" and not between:
         choices += [rung(coarser, f"{model.name}, {how}", None) for how, coarser in model.coarser().items()]
     _check_ladder([*(choice.model for choice in choices), solver], len(between), times)
-    usual = choices[0].least_pairs_above
+    usual = choices[0].least_pairs_above(bool(study.tolerance))
     members = usual if study.tolerance or usual > _AUDIT else min(usual, max(draws.count, _LEAST_AUDIT))
     return Audit(varied(solver), last.members or members, tuple(choices))
 

@@ -231,7 +231,13 @@ def _plan_ladder(
     """The numbers of members and of each step's pairs, and the cost of one of each."""
     costs = setup.costs_of([rung.model for rung in rungs])
     least = np.array(
-        [first_members(setup), *(upper.pairs or lower.least_pairs_above for lower, upper in itertools.pairwise(rungs))],
+        [
+            first_members(setup),
+            *(
+                upper.pairs or lower.least_pairs_above(bool(setup.study.tolerance))
+                for lower, upper in itertools.pairwise(rungs)
+            ),
+        ],
         float,
     )
     if len(rungs) > 1 and (asked := setup.study.correct_with[-1:]) and asked[0].members:

@@ -105,6 +105,12 @@ def test_an_error_that_follows_the_value_closely_is_not_smoothed_away():
     assert holds(tree, "y_quantile", levels)
 
 
+def test_a_quantile_at_a_cap_is_the_cap():
+    study = {"model": lambda x, z: {"y": np.minimum(x, 0.5) + 0.05 * z}, "inputs": {"x": NORMAL, "z": NORMAL}}
+    tree = run(study | {"correct_with": lambda x, z: {"y": np.minimum(x, 0.5)}, "members": 8192, "quantiles": 0.95})
+    assert tree["statistics/y_quantile"] == tree["statistics/y_quantile_low"] == 0.5
+
+
 def test_no_member_is_solved_twice_when_a_study_asks_for_more():
     study = {"model": lambda x: {"y": 1.01 * x + 0.02 * np.sin(40 * x)}, "correct_with": lambda x: {"y": x}}
     study |= {"inputs": {"x": NORMAL}, "members": 4000, "exceedance": {"y": 2}}
