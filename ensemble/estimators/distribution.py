@@ -127,8 +127,8 @@ def _windows(sample: Sample, pairs: Pairs, levels: np.ndarray, plain: np.ndarray
     """The (level, cell) half-widths of the ramps. A ramp takes the mean error to change little along it.
 
     So it shrinks where the errors of pairs with neighbouring values are alike, which shows that they follow the value.
-    There is none within an error's reach of a value that the reference gives again and again, such as a cap. Where the
-    audit has aimed at the level, there are pairs enough without one.
+    It shrinks too where the reference's answers crowd within an error's reach, as at a cap, and there is none where
+    they repeat. Where the audit has aimed at the level, there are pairs enough without one.
     """
     top, last, line = pairs.top, sample.count - 1, pairs.line
     order = np.argsort(top.first.T.copy())
@@ -140,10 +140,12 @@ def _windows(sample: Sample, pairs: Pairs, levels: np.ndarray, plain: np.ndarray
     ends = (line(at_ranks(sample.ordered, (levels + side * reach * shrunk) * last)) for side in (-1, 1))
     widths = np.minimum(*(np.abs(end - plain) for end in ends))
     answers = np.sort(top.upper.T.copy())
-    cells, places = np.nonzero(answers[:, 2:] == answers[:, :-2])
+    run = max(round(_WINDOW_PAIRS * len(top.fresh) ** 0.5), 2)
     for width, centre in zip(widths, plain, strict=True):
-        within = np.abs(answers[cells, places] - centre[cells]) <= (width + np.abs(gaps).max(axis=1))[cells]
-        width[cells[within]] = 0
+        near = np.abs(answers - centre[:, np.newaxis]) <= (width + np.abs(gaps).max(axis=1))[:, np.newaxis]
+        spans = np.where(near[:, run:] | near[:, :-run], answers[:, run:] - answers[:, :-run], np.inf)
+        np.minimum(width, spans.min(axis=1, initial=np.inf), out=width)
+        width[(near[:, 2:] & (answers[:, 2:] == answers[:, :-2])).any(axis=1)] = 0
     return np.where(np.isin(levels, pairs.aimed_levels or ()), 0, widths)
 
 

@@ -105,10 +105,13 @@ def test_an_error_that_follows_the_value_closely_is_not_smoothed_away():
     assert holds(tree, "y_quantile", levels)
 
 
-def test_a_quantile_at_a_cap_is_the_cap():
+@pytest.mark.parametrize("slope", [0, 1e-3])
+def test_a_quantile_at_a_cap_is_the_cap(slope):
     study = {"model": lambda x, z: {"y": np.minimum(x, 0.5) + 0.05 * z}, "inputs": {"x": NORMAL, "z": NORMAL}}
-    tree = run(study | {"correct_with": lambda x, z: {"y": np.minimum(x, 0.5)}, "members": 8192, "quantiles": 0.95})
-    assert tree["statistics/y_quantile"] == tree["statistics/y_quantile_low"] == 0.5
+    study["correct_with"] = lambda x, z: {"y": np.minimum(x, 0.5 + slope * x)}
+    tree, true = run(study | {"members": 8192, "quantiles": 0.95}), 0.5 + slope * stats.norm.ppf(0.95)
+    assert holds(tree, "y_quantile", true)
+    assert abs(tree["statistics/y_quantile"] - true) <= slope
 
 
 def test_no_member_is_solved_twice_when_a_study_asks_for_more():
