@@ -25,7 +25,7 @@ from shoal.ensemble.estimators.pairs import Pairs
 
 ORDERS = ("first", "total")
 # A spread under this share of the values' size is round-off, in double and in single precision.
-_DOUBLE_ROUND_OFF, _SINGLE_ROUND_OFF = 1e-11, 2e-6
+_DOUBLE_ROUND_OFF, _SINGLE_ROUND_OFF = 3e-13, 2e-6
 
 
 class Indices(NamedTuple):
@@ -112,12 +112,14 @@ def corrected_indices(plain: Indices, pairs: Pairs, projected: np.ndarray, confi
         own = variance * plain.best[place]
         products = [gap * slope * projected[block.rows, *place] for block, gap in zip(pairs.blocks, gaps, strict=True)]
         # A random emulator's noise is both in r and in its value at the pair.
-        product = pairs.total(products).value + variance * plain.noise * (ORDERS[place[0]] == "total")
-        least = np.minimum(ratio(product**2, np.maximum(own, 0)), squares)
+        total, is_total = pairs.total(products), ORDERS[place[0]] == "total"
+        product, unsure = total.value + variance * plain.noise * is_total, variance * plain.noise_half * is_total
+        sure = np.maximum(np.abs(product) - np.sqrt(total.variance) - unsure, 0)
+        least = np.minimum(ratio(sure**2, np.maximum(own, 0) + variance * plain.half[place]), squares)
         best[place] = index = (own + 2 * product + least) * scale
         linear = [(2 * terms - index * grown) * scale for terms, grown in zip(products, growth, strict=True)]
         hidden = 4 * pairs.hidden_variance * scale * np.abs(index) / count
-        sampling = Margins(*[plain.half[place] * variance * scale] * 2)
+        sampling = Margins(*[np.hypot(plain.half[place] * variance, 2 * unsure) * scale] * 2)
         lower = pairs.population_total(linear)
         upper = pairs.population_total([terms + gap * gap * scale for terms, gap in zip(linear, gaps, strict=True)])
         low[place] = index - (sampling + lower.margins(confidence, hidden)).below

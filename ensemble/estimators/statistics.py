@@ -19,6 +19,8 @@ from shoal.ensemble.estimators.sample import Request, Sample
 # How far a long tail lengthens the intervals of a mean and a variance. With these, 1,000 values of a lognormal are
 # enough for 95% coverage up to σ = 3 and σ = 2.
 _MEAN_LEAN, _VARIANCE_LEAN = 15.0, 5.0
+# The upper 97.5% limit of a count that is 0.
+_UNSEEN = 3.7
 
 
 def mean(sample: Sample) -> Arrays:
@@ -42,7 +44,19 @@ def mean_margins(sample: Sample) -> Margins:
     skew = skewness(moments.squares, moments.cubes)
     longer = np.abs(skew) * (2.3 + _MEAN_LEAN * np.abs(skew) * np.log(np.maximum(np.abs(skew) * count**0.5, 1)))
     t, error = _student(sample), np.sqrt(variance)
-    return Margins((t + longer * (skew < 0)) * error, (t + longer * (skew > 0)) * error)
+    least = _UNSEEN * _largest_jump(sample) / count
+    return Margins(*(np.maximum((t + longer * side) * error, least) for side in (skew < 0, skew > 0)))
+
+
+def _largest_jump(sample: Sample) -> np.ndarray | float:
+    """At a jump in an output, all replicates may by chance put as many members on one side, and show no scatter.
+
+    So with replicates, a few members are taken to be on the wrong side of the widest gap between values. A jump of up
+    to 2 s may leave no gap.
+    """
+    if not _has_parts(sample) or sample.count < 2:
+        return 0.0
+    return np.asarray(np.maximum(np.diff(sample.ordered).max(axis=1), 2 * np.sqrt(variance_of(sample))))
 
 
 def spread(sample: Sample) -> Arrays:
@@ -69,8 +83,7 @@ def variance_margins(sample: Sample) -> Margins:
     longer = _VARIANCE_LEAN * np.sqrt(error) * np.log(np.maximum(kurtosis / 3, 1))
     if sample.request.replicates:
         gaps = [p.squares + p.count * ((p.mean - moments.mean) ** 2 - moments.squares / count) for p in sample.parts]
-        # Against a design's small error, the 1/n by which s² is too large can count.
-        error = np.hypot(ratio(np.sqrt(_scatter(gaps)), moments.squares), 1 / count)
+        error = ratio(np.maximum(np.sqrt(_scatter(gaps)), _UNSEEN / t * _largest_jump(sample) ** 2), moments.squares)
     return Margins(-np.expm1(-t * error), np.expm1((t + longer) * error)) * variance_of(sample)
 
 

@@ -69,17 +69,21 @@ def aimed_levels(setup: Setup) -> tuple[float, ...]:
 
 def expected_pairs(setup: Setup, audit: Audit) -> int:
     """The most targeted pairs, unless they surprise."""
+    if audit.whole:
+        return setup.draws.count
     return min(max(_threshold_pairs(setup, audit), _extreme_pairs(setup, audit)), setup.draws.count)
 
 
 def run_audit(session: Session, setup: Setup, audit: Audit, budget: Budget) -> Findings:
     plans = audit_plans(setup, audit)
-    random = {name: session.evaluate(name, plan) for name, plan in plans.items()}
+    # A few pairs may by chance have a larger share of failures than the members would.
+    allowed = session.max_failed + 3 * math.sqrt(session.max_failed / audit.members)
+    random = {name: session.evaluate(name, plan, min(allowed, 1)) for name, plan in plans.items()}
     search = _Search(session, setup, audit, random[AUDIT])
     for _ in range(_MOST_ROUNDS):
         shells, strata, chosen = search.choose()
         search.solve(chosen, budget)
-        if not search.widen():
+        if audit.whole or not search.widen():
             break
     evidence = [
         Evidence(runs, plans[name].points, step, _stratify(shells, runs), True)
@@ -176,6 +180,9 @@ class _Search:
 
     def choose(self) -> tuple[list[Shells], np.ndarray, np.ndarray]:
         """The shells, every member's stratum, and the members to solve."""
+        count, pairs = self.setup.draws.count, _threshold_pairs(self.setup, self.audit)
+        if self.audit.whole:
+            return [], np.full(count, CERTAIN, np.int8), np.arange(count)
         shells, nearest = list(self.tails.values()), []
         for column, centre in self.centres:
             values, usual = self._column(column), self.usual[column.name]
@@ -185,7 +192,6 @@ class _Search:
             nearest.append(int(np.nanargmin(np.abs(values - centre))))
             if reach > 0:
                 shells.append(Shells.about(column, values, centre, typical, reach))
-        count, pairs = self.setup.draws.count, _threshold_pairs(self.setup, self.audit)
         strata = stratify(shells, self._column, count)
         certain = {*self.extremes.values(), *list(dict.fromkeys(nearest))[: pairs // 2]}
         strata[list(certain)] = CERTAIN

@@ -27,8 +27,8 @@ from shoal.ensemble.spec.study import MOST_MEMBERS
 
 # By default there are as many rows as this time and space allow, within these limits.
 _SECONDS, _BYTES, _FEWEST, _MOST = 60.0, 5e8, 256, 16384
-# This many rows are run twice, to see whether the model is random.
-_TRIED_TWICE = 32
+# To see whether the model is random, this many rows are run twice. Of a user's, this share is, or so many seconds.
+_TRIED_TWICE, _SHARE_TWICE, _SECONDS_TWICE = 32, 1 / 8, 5.0
 # Each of the audit's pairs is swapped with up to this many fresh points.
 _MOST_SWAPS = 8
 
@@ -75,9 +75,11 @@ class Sensitivity(Method):
 
 def _repeats(session: Session, plan: Plan, variants: Variants, rows: xr.Dataset) -> xr.Dataset | None:
     """A second run of each row's A, if that of the first few shows the model to be random."""
-    again = session.evaluate("repeats", replace(plan, points=Repeats(variants, _TRIED_TWICE)), ANY_SHARE)
+    more = max(_SHARE_TWICE * variants.count, _SECONDS_TWICE / plan.model.cost(plan.times)) * bool(plan.model.user_code)
+    count = int(np.clip(more, _TRIED_TWICE, variants.count))
+    again = session.evaluate("repeats", replace(plan, points=Repeats(variants, count)), ANY_SHARE)
     for name in plan.measured:
-        first, second = (runs.values.reshape(_TRIED_TWICE, -1) for runs in (rows[name][:_TRIED_TWICE, 0], again[name]))
+        first, second = (runs.values.reshape(count, -1) for runs in (rows[name][:count, 0], again[name]))
         both = ~np.isnan(first[:, 0] + second[:, 0])
         first, second = first[both], second[both]
         if both.any() and (np.abs(first - second) > round_off(first) + 1e-4 * first.std(axis=0)).any():

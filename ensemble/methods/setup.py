@@ -15,6 +15,7 @@ from shoal.core.model import Model, Trial
 from shoal.core.problem import Arrays, setting_names
 from shoal.core.progress import Report, silent
 from shoal.core.residuals import Residuals
+from shoal.ensemble.estimators.pairs import BOUND_FACTOR
 from shoal.ensemble.estimators.sample import cuts_for
 from shoal.ensemble.estimators.statistics import STANDARD, STATISTICS
 from shoal.ensemble.io.inputs import check_times
@@ -37,8 +38,7 @@ _AUDIT, _AUDIT_OF_UNKNOWN = 128, 256
 _GROWING_AUDIT, _LEAST_AUDIT, _SMALLEST_AUDIT, _TRIED = 64, 32, 8, 32
 # However few may fail, a batch goes on until this many of its members have crashed or hung.
 _FEWEST_LOSSES = 100
-# Without a reference, a model may be off by its worst held-out error, but by 2 to 3 times their RMS.
-_ALLOWED_RMS = (2.0, 3.0)
+# The nominal cost of handling a run, beside its model's.
 _SECONDS_EACH, _SECONDS_A_BYTE = 2e-7, 1.5e-9
 # A rung may cost up to this many times the reference, or so many seconds, as a function's cost is timed roughly.
 _DEARER, _UNTIMED = 2.0, 5e-4
@@ -71,13 +71,15 @@ class Rung:
 class Audit:
     """The solver that statistics are corrected to, the number of its random pairs, and the `rungs` on the way to it.
 
-    `choices` are all the models that may serve below it. The study's own is the first.
+    `choices` are all the models that may serve below it. The study's own is the first. A `whole` audit solves every
+    member.
     """
 
     solver: Model
     members: int
     choices: tuple[Rung, ...]
     rungs: tuple[Rung, ...] = ()
+    whole: bool = False
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,7 @@ class Setup:
         if self.audit or not known or not self.study.corrected or self.model.reference or self.sizing_has_solver:
             return {}
         typical = {name: max(max(spread), self.model.errors().get(name, 0)) for name, spread in known.spread.items()}
-        return {n: float(np.clip(max(known.worst[n]), *np.multiply(_ALLOWED_RMS, rms))) for n, rms in typical.items()}
+        return {name: max(BOUND_FACTOR * max(known.worst[name]), 2 * rms) for name, rms in typical.items()}
 
     @property
     def sizing_has_solver(self) -> bool:
@@ -266,6 +268,8 @@ def _audit(
     _check_ladder([*(choice.model for choice in choices), solver], len(between), times)
     usual = choices[0].least_pairs_above(bool(study.tolerance))
     members = usual if study.tolerance or usual > _AUDIT else min(usual, max(draws.count, _LEAST_AUDIT))
+    if not draws.distributions and draws.count <= (last.members or members):  # random pairs would only repeat them
+        return Audit(varied(solver), _SMALLEST_AUDIT, tuple(choices[:1]), whole=True)
     return Audit(varied(solver), last.members or members, tuple(choices))
 
 

@@ -14,14 +14,15 @@ import numpy as np
 import xarray as xr
 from scipy.special import ndtri
 
+from shoal.core.problem import Arrays
 from shoal.core.progress import note
 from shoal.ensemble.estimators.allocation import allocate, ladders
-from shoal.ensemble.estimators.intervals import ratio
+from shoal.ensemble.estimators.intervals import ratio, student
 from shoal.ensemble.estimators.pairs import fit_line
 from shoal.ensemble.methods.findings import reference_values
 from shoal.ensemble.methods.setup import Audit, Rung, Setup
 from shoal.ensemble.methods.statistics import Estimates, estimate_outputs
-from shoal.ensemble.methods.tolerance import AIM, check_reachable, first_members, round_members
+from shoal.ensemble.methods.tolerance import AIM, check_reachable, first_members, may_be_zero, round_members
 from shoal.ensemble.running.budget import Budget
 from shoal.ensemble.running.plan import Plan
 from shoal.ensemble.running.session import Session
@@ -32,7 +33,8 @@ from shoal.ensemble.spec.study import Goal
 from shoal.ensemble.store.group import stored_status
 from shoal.ensemble.store.store import MEMBERS
 
-_PILOT_PAIRS = 16
+# A few pairs understate errors with a long tail. If they lead to a large audit, one in so many of its pairs is tried.
+_PILOT_PAIRS, _PILOT_SHARE, _MOST_PILOT_PAIRS = 16, 8, 512
 _PILOT_MEMBERS, _PILOT_BYTES, _PILOT_SECONDS = (64, 4096), 5e7, 0.1
 # An audit's part of a statistic's variance, in units of τ²/m for m pairs whose errors have the variance τ². These are
 # rough, and only choose the models: the numbers of runs follow the intervals as they come.
@@ -53,7 +55,9 @@ def size_study(session: Session, setup: Setup) -> Setup:
     if (held := _held(session, setup)) and held.get("asked") == _asked(setup) and not _is_outdated(session, setup):
         return sized(setup, {key: value for key, value in held.items() if key != "first"})
     if audit or setup.draws.sampling == "lhs":
-        sizing = _decide(setup, *_run_pilot(session, setup), held)
+        sizing = _decide(setup, *_run_pilot(session, setup, _PILOT_PAIRS), held)
+        if (pairs := min(sizing["pairs"] // _PILOT_SHARE, _MOST_PILOT_PAIRS)) > 2 * _PILOT_PAIRS:
+            sizing = _decide(setup, *_run_pilot(session, setup, pairs), held)
     else:
         sizing = {"models": [], "members": first_members(setup), "pairs": 0, "rung_pairs": [], "solver_alone": False}
     if held and study.tolerance:
@@ -101,7 +105,7 @@ def _held(session: Session, setup: Setup) -> Sizing | None:
 
 
 def _is_outdated(session: Session, setup: Setup) -> bool:
-    return bool(setup.audit) and session.find("pilot_audit", _pilots(setup)["pilot_audit"]).outdated
+    return bool(setup.audit) and session.find("pilot_audit", _pilots(setup, _PILOT_PAIRS)["pilot_audit"]).outdated
 
 
 def _by_cost(setup: Setup, audit: Audit) -> list[int]:
@@ -110,7 +114,7 @@ def _by_cost(setup: Setup, audit: Audit) -> list[int]:
     return order if setup.study.tolerance else order[order.index(0) :]
 
 
-def _pilots(setup: Setup) -> dict[str, Plan]:
+def _pilots(setup: Setup, pairs: int) -> dict[str, Plan]:
     audit, goals, plans = setup.audit, setup.study.goals, {}
     fields = any(setup.plan.outputs[goal.output].is_field for goal in goals)
     keep: Literal["outputs", "quantities"] = "outputs" if fields else "quantities"
@@ -124,14 +128,14 @@ def _pilots(setup: Setup) -> dict[str, Plan]:
         draws = replace(setup.draws.afresh(Stream.PILOT, count), sampling=setup.draws.sampling)
         plans["pilot"] = Plan(first, draws, setup.times, keep)
     if audit:
-        draws = setup.draws.afresh(Stream.PILOT, _PILOT_PAIRS)
+        draws = setup.draws.afresh(Stream.PILOT, pairs)
         plans["pilot_audit"] = Plan(Paired(first, audit.solver, fields, tuple(between)), draws, setup.times, keep)
     return plans
 
 
-def _run_pilot(session: Session, setup: Setup) -> tuple[Estimates, xr.Dataset | None]:
+def _run_pilot(session: Session, setup: Setup, pairs: int) -> tuple[Estimates, xr.Dataset | None]:
     """The plain statistics of the pilot's members, and its pairs."""
-    plans, budget = _pilots(setup), Budget(setup.study.solver_budget, setup.times)
+    plans, budget = _pilots(setup, pairs), Budget(setup.study.solver_budget, setup.times)
     left = {name: session.find(name, plan).unanswered() for name, plan in plans.items()}
     if "pilot" in plans:
         budget.add_rerouted(plans["pilot"], left["pilot"])
@@ -163,8 +167,9 @@ def _demand(setup: Setup, goal: Goal, found: Estimates, pairs: xr.Dataset | None
     if goal.statistic in ("exceedance", "below"):  # an error moves a probability by about the density of a normal
         best = best.clip(1 / count, 1 - 1 / count)
         slope = ratio(np.exp(-(ndtri(best) ** 2) / 2), math.sqrt(2 * math.pi) * own["std"])
-    allowed = goal.allowed(best)
-    sampling = count * np.nan_to_num(ratio(half, allowed), posinf=0).max() ** 2
+    allowed = np.where(may_be_zero(goal, own), 0, np.maximum(goal.allowed(best), 1e-100))
+    excess = np.nan_to_num(ratio(half, allowed), posinf=0).max()
+    sampling = count * excess ** (1 / _rate(setup, own) if excess > 1 else 2)
     weights = _AUDIT_FACTORS[goal.statistic] * np.square(z * ratio(slope, allowed)).reshape(-1, best.shape[-1]).max(
         axis=0
     )
@@ -172,6 +177,17 @@ def _demand(setup: Setup, goal: Goal, found: Estimates, pairs: xr.Dataset | None
         np.zeros((1, 1)) if pairs is None else (_error_variances(pairs, goal.output, models) * weights).max(axis=-1)
     )
     return _Demand(sampling, errors, goal.statistic not in ("mean", "std"))
+
+
+def _rate(setup: Setup, own: Arrays) -> float:
+    """The power of n by which the pilot's mean has narrowed since each replicate had one member: from a half to 1."""
+    count, replicates = own["_count"][0], setup.study.replicates
+    if setup.draws.sampling != "sobol" or count <= replicates:
+        return 0.5
+    random = student(replicates, setup.study.confidence) * own["std"] / math.sqrt(count)
+    gain = np.nan_to_num(ratio(random, (own["mean_high"] - own["mean_low"]) / 2))
+    least = max(gain[gain > 0].min(initial=math.inf), 1)
+    return min(0.5 + math.log(least) / math.log(count / replicates), 1)
 
 
 def _error_variances(pairs: xr.Dataset, name: str, models: int) -> np.ndarray:
@@ -197,7 +213,9 @@ def _decide(setup: Setup, found: Estimates, pairs: xr.Dataset | None, held: Sizi
     rungs = [*(audit.choices[place] for place in order), Rung(audit.solver, audit.solver.name, setup.residuals)]
     places, options = [*order, len(audit.choices)], []
     for ladder in ladders(len(rungs)):
-        if places[ladder[0]] == (held["first"] if held else places[ladder[0]] if demands else 0):
+        first = held["first"] if held else places[ladder[0]] if demands else 0
+        # A rung that the user has given its pairs stays.
+        if places[ladder[0]] == first and all(k in ladder for k in range(ladder[0], len(rungs)) if rungs[k].pairs):
             counts, costs = _plan_ladder(
                 setup, [rungs[k] for k in ladder], ladder, demands or [_of_all(setup, pairs, len(rungs))]
             )
@@ -268,8 +286,8 @@ def _beside_members(
 
 
 def _first_count(setup: Setup, planned: float) -> int:
-    """A Sobol design gains on the pilot as it grows, so it starts with fewer. A Latin hypercube needs them all."""
-    share = {"random": 0.75, "sobol": 0.25, "lhs": _HYPERCUBE_MARGIN}[setup.draws.sampling]
+    """Designs that can be extended start with fewer. A Latin hypercube needs them all."""
+    share = {"random": 0.75, "sobol": 0.5, "lhs": _HYPERCUBE_MARGIN}[setup.draws.sampling]
     return round_members(setup, max(share * planned, first_members(setup)))
 
 

@@ -88,7 +88,10 @@ def _of_block(
         present = ~np.isnan(values[:, 0]) if sample.unknown and not summarised else slice(None)
         assemble = partial(assembly, pairs, present, request.thresholds + request.limits)
         fitted = assemble()
-        return correct(found, sample, fitted, assemble(fit=False) if summarised and request.cuts else fitted)
+        found = correct(found, sample, fitted, assemble(fit=False) if summarised and request.cuts else fitted)
+        if [block.unsolved for block in fitted.blocks] == [0]:  # the reference has answered every member
+            found |= estimate(statistics, Sample(replace(request, replicates=0), fitted.blocks[0].after))
+        return found
     return found if allowance is None else allow_for(found, sample, np.array(allowance))
 
 

@@ -22,11 +22,13 @@ from shoal.ensemble.spec.study import MOST_MEMBERS, Goal
 AIM = 0.85
 # The first round has this many members at least, and more if they take under so many seconds. It has this many beyond
 # each quantile.
-_FEWEST, _FIRST_SECONDS, _MOST_FIRST, _BEYOND_QUANTILE = 64, 0.02, 2**16, 8
+_FEWEST, _FIRST_SECONDS, _MOST_FIRST, _BEYOND_QUANTILE = 64, 0.05, 2**16, 8
 # A mean's interval is trusted once its skewness is under this, which is Cochran's rule of n > 25 γ².
 _MOST_SKEWNESS = 0.2
 # A sample that certifies nothing yet is grown by this factor, up to so many members or nominal seconds.
 _SEARCH_GROWTH, _SEARCH_MEMBERS, _SEARCH_SECONDS = 4, 2**22, 60.0
+# So many are spent where only some cells are constant.
+_GLANCE_SECONDS = 2.0
 _MOST_GROWTH = {"random": 16.0, "sobol": 4.0, "lhs": 1.0}
 # An interval does not narrow if so many times the runs leave over this share of its width.
 _STALL_GROWTH, _STALL_SHARE = 16.0, 0.8
@@ -66,6 +68,7 @@ class Standing(NamedTuple):
     fixed: float
     steps: np.ndarray
     doubt: str
+    constant: int
 
     @classmethod
     def of(cls, goal: Goal, own: Arrays) -> "Standing":
@@ -81,7 +84,9 @@ class Standing(NamedTuple):
         steps = (
             own["_step_variance"][:, worst[-1]] if "_step_variance" in own and name in ("mean", "std") else np.ones(1)
         )
-        return cls(goal, half[worst], allowed[worst], sampling, fixed, steps, _doubt(goal, own))
+        return cls(
+            goal, half[worst], allowed[worst], sampling, fixed, steps, _doubt(goal, own), _constant_cells(goal, own)
+        )
 
     @property
     def is_met(self) -> bool:
@@ -95,7 +100,8 @@ class Standing(NamedTuple):
         if self.goal.relative and self.allowed:
             reached = f"{100 * self.goal.half_width * self.half / self.allowed:.2g}%"
         if self.is_met:
-            return f"{key} is known to ± {reached}, within the {asked} asked for."
+            but = f", but for {self.constant:,} of its values, which no member changed" if self.constant else ""
+            return f"{key} is known to ± {reached}, within the {asked} asked for{but}."
         return f"{key} is known to ± {reached}, WIDER than the {asked} asked for: {obstacle}."
 
 
@@ -113,9 +119,20 @@ def _doubt(goal: Goal, own: Arrays) -> str:
             return f"a few of the {count:,} members carry most of the variance, so larger values may be unseen"
     elif np.isinf(half).any():
         return f"too few of the {count:,} members that answered lie beyond a quantile to bound it"
-    if ((allowed == 0) & (half > 0)).any():
-        return f"it is 0 among {count:,} members, and no share of that can be met"
+    if may_be_zero(goal, own).any():
+        return f"it may be 0, as far as {count:,} members tell, and no share of that can be met"
     return ""
+
+
+def may_be_zero(goal: Goal, own: Arrays) -> np.ndarray:
+    """The cells at which a relative tolerance does not yet say how narrow the interval has to be."""
+    low, high = (own[f"{goal.statistic}_{end}"] for end in ("low", "high"))
+    return np.asarray((low <= 0) & (high >= 0) & (low < high) & goal.relative)
+
+
+def _constant_cells(goal: Goal, own: Arrays) -> int:
+    """Such as a series' start. The members say nothing of a rare other value there."""
+    return int((own["std"] == 0).sum()) if goal.statistic in ("mean", "std") else 0
 
 
 @dataclass
@@ -139,6 +156,8 @@ class Growth:
             standing = standing._replace(allowed=standing.allowed * math.sqrt(share))
             if not standing.is_met:
                 wanted = np.maximum(wanted, self._wanted(setup, standing, counts, costs, found))
+            elif standing.constant and counts[0] < min(_GLANCE_SECONDS / costs[0], _SEARCH_MEMBERS) / _SEARCH_GROWTH:
+                wanted = np.maximum(wanted, np.append(counts[0] * _SEARCH_GROWTH, counts[1:]))
         factor = wanted[0] / counts[0]
         if setup.draws.sampling == "sobol" and factor > 2:
             factor = max(factor ** (2 / 3), 2)
@@ -167,7 +186,11 @@ class Growth:
             return counts
         most = min(_SEARCH_MEMBERS, max(_SEARCH_SECONDS / costs[0], _SEARCH_GROWTH * first_members(setup)))
         if now.doubt:
-            return np.append(min(counts[0] * _SEARCH_GROWTH, most), counts[1:])
+            grown = counts * _SEARCH_GROWTH
+            # The pairs grow too if they cause most of the width, for as long as that is cheap.
+            more_pairs = now.sampling < now.half / 2 and grown[1:] @ costs[1:] <= _SEARCH_SECONDS / _SEARCH_GROWTH
+            more_pairs = more_pairs and grown[1:].max(initial=0) <= counts[0]
+            return np.append(min(grown[0], most), (grown if more_pairs else counts)[1:])
         key, effort = (now.goal.key, len(counts) > 1), float(counts @ costs)
         if now.half < _STALL_SHARE * self.marks.get(key, (math.inf, 0))[0]:
             self.marks[key] = (now.half, effort)

@@ -1,7 +1,9 @@
 """A finished study in a table and a few sentences, for the terminal, the report and spreadsheets."""
 
+import itertools
 import math
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,7 @@ from shoal.ensemble.estimators.pairs import BOUND_FACTOR
 from shoal.ensemble.running.catalogue import problem_of
 
 # Quantities with more cells than this, apart from designs and times, are series: they are drawn, not listed.
-_MOST_CELLS = 8
+_MOST_CELLS, _MOST_DESIGNS = 8, 5
 # An interval is shown by its longer side if that is at most this many times the other.
 _ALMOST_EVEN = 1.3
 _ENDS = ("", "_low", "_high")
@@ -163,21 +165,23 @@ def design_name(tree: xr.DataTree, design: int) -> str:
 
 
 def sobol_table(statistics: xr.Dataset) -> pd.DataFrame:
-    """A row of text for each single quantity and input, at the last time. Designs are averaged."""
+    """A row of text for each single quantity and input, at the last time, and for each of the first few designs."""
     rows, last = [], statistics.isel(time=-1, drop=True, missing_dims="ignore")
+    designs = [{"design": design} for design in range(min(last.sizes.get("design", 0), _MOST_DESIGNS))] or [{}]
 
-    def text(key: str, **place: str) -> str:
-        best, low, high = (last[key + end].sel(place).mean().item() for end in _ENDS)
+    def text(key: str, place: dict[str, Any]) -> str:
+        best, low, high = (last[key + end].sel(place).item() for end in _ENDS)
         return f"{best:.3f} ({low:.3f} to {high:.3f})"
 
-    for name in output_names(statistics, fields=False):
-        if set(last[f"{name}_mean"].dims) <= {"design"}:
-            for given in last["input"].values:
-                first, total = (text(f"{name}_sobol_{order}", input=given) for order in ("first", "total"))
-                rows.append([given_name(name), str(given), first, total])
-            if name in statistics.attrs.get("sobol_noisy", ()):
-                rows.append([given_name(name), "(its own noise)", text(f"{name}_sobol_noise"), ""])
-    return pd.DataFrame(rows, columns=["quantity", "input", "first-order index", "total index"])
+    singles = (name for name in output_names(statistics, fields=False) if set(last[f"{name}_mean"].dims) <= {"design"})
+    for name, design in itertools.product(singles, designs):
+        row = [given_name(name), *map(str, design.values())]
+        for given in last["input"].values:
+            indices = (text(f"{name}_sobol_{order}", design | {"input": given}) for order in ("first", "total"))
+            rows.append([*row, str(given), *indices])
+        if name in statistics.attrs.get("sobol_noisy", ()):
+            rows.append([*row, "(its own noise)", text(f"{name}_sobol_noise", design), ""])
+    return pd.DataFrame(rows, columns=["quantity", *designs[0], "input", "first-order index", "total index"])
 
 
 def remarks(tree: xr.DataTree) -> list[str]:

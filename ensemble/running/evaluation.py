@@ -96,9 +96,12 @@ class Evaluation:
         numbers = ", ".join(f"{name} = {v if isinstance(v, str) else format(v, '.6g')}" for name, v in single.items())
         reasons = "; ".join(f"{count:,} × {reason}" for reason, count in self.commonest_reasons().items())
         where = "" if self.group.name == "members" else f" in the {self.group.name} runs"
+        advice = ": mend the cause"
+        if failed < total:
+            advice = f", over the max_failed of {100 * max_failed:.3g}%, so statistics would mislead{advice}"
+            advice += ", narrow the inputs or raise max_failed"
         return ShoalError(
-            f"{failed:,} of {total:,} members failed{where}, over the max_failed of {100 * max_failed:.3g}%, so "
-            "statistics would mislead: mend the cause, narrow the inputs or raise max_failed. The same command tries "
+            f"{failed:,} of {total:,} members failed{where}{advice}. The same command tries "
             f"them again. The first is member {member}{f' ({numbers})' if numbers else ''}. Reasons: {reasons}"
             + (f". {kept}" if (kept := self._kept_folders()) else "")
         )

@@ -57,6 +57,8 @@ def _unquoted(given: Any) -> Any:
 
 def _half_width(given: Any) -> float | str:
     """A number, or a percentage as text."""
+    if isinstance(given, bool):
+        raise ValueError("give a half-width, such as 0.01 or 10%")
     half = TypeAdapter(Annotated[PositiveFloat, Field(allow_inf_nan=False)]).validate_python(_share(given))
     return f"{100 * half:.12g}%" if isinstance(given, str) and "%" in given else half
 
@@ -121,6 +123,8 @@ class Study(Document):
         values = dict(given)
         if (correction := values.get("correct_with")) in ("none", False):
             values |= {"correct_with": (), "corrected": False}
+        elif correction == []:
+            raise ValueError("'correct_with' is an empty list: name a model, or write 'none'")
         else:
             listed = correction if isinstance(correction, list | tuple) else [] if correction is None else [correction]
             named = (isinstance(item, str | Path | Model) or callable(item) for item in listed)

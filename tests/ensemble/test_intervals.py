@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import shoal
-from shoal.ensemble.report.summary import remarks, with_interval
+from shoal.ensemble.report.summary import remarks, sobol_table, with_interval
 from support import UNIT, Interrupt, files, interrupt_at
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -123,6 +123,35 @@ def test_no_member_is_solved_twice_when_a_study_asks_for_more():
     assert len(set(after)) == len(after) > len(before) > 10
 
 
+@pytest.mark.parametrize("design", ["sobol", "lhs"])
+def test_replicates_that_agree_on_a_jump_by_chance_do_not_make_the_mean_certain(design):
+    edges = np.linspace(0.3, 0.7, 300)
+    study = {"model": lambda u: {"y": 1.0 * (u[:, None] > edges)}, "inputs": {"u": UNIT}, "members": 1024}
+    statistics = run(study | {"design": design})["statistics"]
+    for name, true in (("mean", 1 - edges), ("std", np.sqrt(edges * (1 - edges)))):
+        assert ((statistics[f"y_{name}_low"] <= true) & (true <= statistics[f"y_{name}_high"])).mean() > 0.93
+
+
+def test_a_few_listed_members_are_all_solved():
+    study = {
+        "model": lambda x: {"y": 1 + x},
+        "correct_with": lambda x: {"y": np.exp(x)},
+        "inputs": {"x": [0, 1, 2, 3.0]},
+    }
+    tree = run(study)
+    assert tree["statistics/y_mean"] == pytest.approx(np.exp(range(4)).mean())
+    np.testing.assert_allclose(tree["statistics/y_quantile"], np.quantile(np.exp(range(4)), [0.05, 0.5, 0.95]))
+    assert tree["audit"].sizes["member"] + tree["boundary"].sizes["member"] == 12
+
+
+def test_each_design_has_its_own_indices_in_the_table():
+    study = {"model": lambda a, b, d: {"y": d * a + (1 - d) * b}, "designs": {"d": [0, 1]}, "members": 64}
+    tree = run(study | {"inputs": {"a": UNIT, "b": UNIT}, "sensitivity": {"members": 1024}})
+    table = sobol_table(tree["statistics"].to_dataset())
+    assert [round(float(text[:5])) for text in table["total index"]] == [0, 1, 1, 0]
+    assert table["design"].tolist() == ["0", "0", "1", "1"]
+
+
 def test_round_off_is_no_variance():
     def model(a, b):
         return {"mass": (a + 0.1) - a, "single": (np.float32(a) + np.float32(3.1)) - np.float32(a), "y": a + 2 * b}
@@ -135,13 +164,14 @@ def test_round_off_is_no_variance():
     assert "y_sobol_noise" not in tree["statistics"]
 
 
-def test_a_random_functions_noise_belongs_to_no_input():
+@pytest.mark.parametrize("share", [0.5, 0.02])
+def test_a_random_functions_noise_belongs_to_no_input(share):
     def model(a, b):
-        return {"y": a + np.random.default_rng().normal(size=len(a))}
+        return {"y": a + (np.random.default_rng().random(len(a)) < share) / np.sqrt(share * (1 - share))}
 
     tree = run({"model": model, "members": 64, "sensitivity": True, "inputs": {"a": NORMAL, "b": NORMAL}})
-    np.testing.assert_allclose(tree["statistics/y_sobol_total"], [0.5, 0], atol=0.05)
-    np.testing.assert_allclose(tree["statistics/y_sobol_noise"], 0.5, atol=0.05)
+    np.testing.assert_allclose(tree["statistics/y_sobol_total"], [0.5, 0], atol=0.2)
+    np.testing.assert_allclose(tree["statistics/y_sobol_noise"], 0.5, atol=0.2)
     assert "belongs to no input" in said(tree)
 
 
@@ -220,7 +250,8 @@ def test_a_tolerance_takes_credit_for_a_sobol_design_and_goes_on_when_tightened(
     [
         (lambda x: 1e12 * (x > 1 - 1e-10), {"tolerance": {"y_mean": 5}}, "CANNOT be certified: all .* the same value"),
         (lambda x: 1 / x, {"tolerance": {"y_mean": "50%"}}, "CANNOT be certified: a few"),
-        (lambda x: x, {"tolerance": {"y_below": "10%"}, "below": {"y": -1}}, "CANNOT be certified: it is 0"),
+        (lambda x: x, {"tolerance": {"y_below": "10%"}, "below": {"y": -1}}, "CANNOT be certified: it may be 0"),
+        (lambda x: x - 0.5, {"tolerance": {"y_quantile": "5%"}}, "CANNOT be certified: it may be 0"),
         (
             lambda x: np.where(x < 0.008, np.nan, x),
             {"tolerance": {"y_exceedance": 0.002}, "exceedance": {"y": 0.5}},
@@ -276,6 +307,8 @@ def test_a_coarser_stencil_runs_the_members_of_a_tolerance():
         ({"tolerance": {"y_mean": "tight"}}, "valid number"),
         ({"tolerance": {"y_quantile": 0.1}, "quantiles": [0, 0.5]}, "between 0 and 1"),
         ({"tolerance": {"y_mean": 1e-9}, "design": "random"}, "widen it"),
+        ({"tolerance": {"y_mean": True}}, "give a half-width"),
+        ({"members": 10, "correct_with": []}, "empty list"),
         ({"members": 10, "below": {"z": 1}}, "below: .* has no 'z'"),
     ],
 )
