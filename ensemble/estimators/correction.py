@@ -55,7 +55,7 @@ def _corrected_mean(sample: Sample, pairs: Pairs) -> Arrays:
     centre = pairs.line(sample.moments.mean)
     terms = [(block.before - centre, block.after - centre) for block in pairs.blocks]
     sampling = mean_margins(sample) * pairs.line.slope
-    shift, margins = _shift(sample, pairs, terms, sampling, pairs.hidden_variance)
+    shift, margins, sampling = _shift(sample, pairs, terms, sampling, pairs.hidden_variance)
     steps = np.zeros((len(pairs.lines) - 1, len(centre)))
     steps[-1] = pairs.hidden_variance / len(pairs.top.fresh)
     for block in pairs.blocks:
@@ -73,7 +73,7 @@ def _corrected_spread(sample: Sample, pairs: Pairs, mean: np.ndarray) -> Arrays:
     plain = square * variance_of(sample) + (pairs.line(sample.moments.mean) - mean) ** 2
     terms = [((block.before - mean) ** 2 - plain, (block.after - mean) ** 2 - plain) for block in pairs.blocks]
     sampling, hidden = variance_margins(sample) * square, pairs.hidden_variance * (4 * plain + pairs.known[1] ** 2)
-    shift, margins = _shift(sample, pairs, terms, sampling, hidden)
+    shift, margins, sampling = _shift(sample, pairs, terms, sampling, hidden)
     found = {name: np.sqrt(np.maximum(end, 0)) for name, end in margins.around("std", plain + shift).items()}
     low, high = (np.sqrt(np.maximum(plain + shift + gap, 0)) for gap in (-sampling.below, sampling.above))
     return found | {"_std_sampling": (high - low) / 2}
@@ -81,8 +81,8 @@ def _corrected_spread(sample: Sample, pairs: Pairs, mean: np.ndarray) -> Arrays:
 
 def _shift(
     sample: Sample, pairs: Pairs, terms: list[tuple[np.ndarray, np.ndarray]], sampling: Margins, hidden: np.ndarray
-) -> tuple[np.ndarray, Margins]:
-    """E[ψ(f) − ψ(h)] among the members that the reference would answer, and the margins of the whole estimate.
+) -> tuple[np.ndarray, Margins, Margins]:
+    """E[ψ(f) − ψ(h)] among the members that the reference would answer, the estimate's margins, and the members' part.
 
     `terms` has each block's ψ(h) and ψ(f), for a ψ whose mean over the members is 0. A targeted stratum stands for
     members and not for their distribution. So where ψ(f) varies more there than ψ(h), their sampling error is larger.
@@ -99,7 +99,7 @@ def _shift(
     excess = Margins.of(np.maximum(squares, gaps) / sample.count, cubes / sample.count**2, t)
     margins = sampling + excess + total.margins(confidence, hidden / count)
     answered = max(1 - pairs.unknown, 1 / count)
-    return total.value / answered, margins * (1 / answered)
+    return total.value / answered, margins * (1 / answered), (sampling + excess) * (1 / answered)
 
 
 def allow_for(raw: Arrays, sample: Sample, error: np.ndarray) -> Arrays:

@@ -52,7 +52,7 @@ def corrected_probabilities(sample: Sample, pairs: Pairs) -> Arrays:
     sides = [_crossings(members, pairs.with_failures_at(end), cuts, sharp, sample) for end in _ends(pairs)]
     least, most = (np.clip(plain - side.shift, 0, 1) for side in (sides[0], sides[-1]))
     low, high = share_bounds(sample, least, trials)[0], share_bounds(sample, most, trials)[1]
-    sampling = (high - most + least - low) / 2
+    sampling = np.hypot((high - most + least - low) / 2, sides[0].sampling)
     # The bounds' own distance from the estimates, for members that failed, is no error that adds in squares.
     least, most = least * (1 - sample.unknown), most * (1 - sample.unknown) + sample.unknown
     best = np.clip(ratio(plain - sides[0].shift, 1 - pairs.unknown), 0, 1)
@@ -99,11 +99,13 @@ def corrected_quantiles(sample: Sample, pairs: Pairs) -> Arrays:
     high = _solve(ordered, ends[-1], widths, highest, best, np.where(np.isinf(stop), best, stop))
     low = np.where(np.isinf(start) | ((lowest <= pairs.unknown) & (pairs.unknown > 0)), -np.inf, low)
     high = np.where(np.isinf(stop) | ((highest >= 1 - pairs.unknown) & (pairs.unknown > 0)), np.inf, high)
+    with np.errstate(invalid="ignore"):  # both ends may be infinite
+        sampling = (plain_high - plain_low) / 2 * np.hypot(1, ratio(2 * sides[0].sampling, below + above))
     least = _least_margins(pairs, best, widths, sample.request.confidence)
     low, high = np.minimum(low, best - least), np.maximum(high, best + least)
     return with_interval("quantile", best, low, high) | {
         "quantile_bound": pairs.bound,
-        "_quantile_sampling": (plain_high - plain_low) / 2,
+        "_quantile_sampling": sampling,
     }
 
 
@@ -166,10 +168,11 @@ class _Members(NamedTuple):
 
 
 class _Crossings(NamedTuple):
-    """F − G at each (cut, cell), and its margins."""
+    """F − G at each (cut, cell), its margins, and the part of those that only more members would narrow."""
 
     shift: np.ndarray
     margins: Margins
+    sampling: np.ndarray
 
 
 def _crossings(
@@ -198,11 +201,11 @@ def _crossings(
         targeted = [
             b.share * np.square(gap).mean(axis=0) for b, gap in zip(pairs.blocks, gaps, strict=True) if b.stratum
         ]
-        if sample.request.replicates and targeted:
-            margins += Margins(*[z * np.sqrt(sum(targeted) / 2 / sample.count)] * 2)
-        found.append((total.value, margins.below, margins.above))
-    shift, below, above = np.transpose(found, (1, 0, 2))
-    return _Crossings(shift, Margins(below, above))
+        uneven = z * np.sqrt(sum(targeted, np.zeros(len(cut))) / 2 / sample.count) * bool(sample.request.replicates)
+        margins += Margins(uneven, uneven)
+        found.append((total.value, margins.below, margins.above, uneven))
+    shift, below, above, sampling = np.transpose(found, (1, 0, 2))
+    return _Crossings(shift, Margins(below, above), sampling)
 
 
 def _moved_variance(members: _Members, pairs: Pairs, cut: np.ndarray, width: np.ndarray) -> np.ndarray:

@@ -19,8 +19,8 @@ from shoal.ensemble.estimators.sample import Request, Sample
 # How far a long tail lengthens the intervals of a mean and a variance. With these, 1,000 values of a lognormal are
 # enough for 95% coverage up to σ = 3 and σ = 2.
 _MEAN_LEAN, _VARIANCE_LEAN = 15.0, 5.0
-# The upper 97.5% limit of a count that is 0.
-_UNSEEN = 3.7
+# The upper 97.5% limit of a count that is 1.
+_UNSEEN = 5.6
 
 
 def mean(sample: Sample) -> Arrays:
@@ -51,12 +51,12 @@ def mean_margins(sample: Sample) -> Margins:
 def _largest_jump(sample: Sample) -> np.ndarray | float:
     """At a jump in an output, all replicates may by chance put as many members on one side, and show no scatter.
 
-    So with replicates, a few members are taken to be on the wrong side of the widest gap between values. A jump of up
-    to 2 s may leave no gap.
+    So with replicates, a few members are taken to be on the wrong side of the widest gap between values. A jump of
+    about s may leave no gap.
     """
     if not _has_parts(sample) or sample.count < 2:
         return 0.0
-    return np.asarray(np.maximum(np.diff(sample.ordered).max(axis=1), 2 * np.sqrt(variance_of(sample))))
+    return np.asarray(np.maximum(np.diff(sample.ordered).max(axis=1), 1.5 * np.sqrt(variance_of(sample))))
 
 
 def spread(sample: Sample) -> Arrays:

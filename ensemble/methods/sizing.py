@@ -225,7 +225,11 @@ def _decide(setup: Setup, found: Estimates, pairs: xr.Dataset | None, held: Sizi
     sampling = max((demand.sampling for demand in demands), default=0)
     return {
         "models": [places[k] for k in ladder[:-1]],
-        "members": _first_count(setup, members) if demands else setup.draws.count,
+        "members": _first_count(replace(setup, model=rungs[ladder[0]].model), members)
+        if demands
+        else setup.draws.count,
+        # About how many runs the reference would need by itself.
+        "alone": _first_count(replace(setup, model=audit.solver), sampling / AIM) if demands else 0,
         "pairs": steps[-1] if steps else 0,
         "rung_pairs": steps[:-1],
         "solver_alone": not steps,
@@ -250,7 +254,7 @@ def _plan_ladder(
     costs = setup.costs_of([rung.model for rung in rungs])
     least = np.array(
         [
-            first_members(setup),
+            first_members(replace(setup, model=rungs[0].model)),
             *(
                 upper.pairs or lower.least_pairs_above(bool(setup.study.tolerance))
                 for lower, upper in itertools.pairwise(rungs)

@@ -61,6 +61,8 @@ def run_study(session: Session, setup: Setup) -> xr.DataTree:
             found = estimate_outputs(session, setup, members, watched) if watched else {}
             if not (sizing := growth.next_sizing(setup, found, audited=True) if watched else None):
                 break
+        if sizing["solver_alone"] and setup.audit:
+            session.store.set_members_aside()
         setup = sized(replace(setup, findings=None), sizing)
         session.report(note(f"The tolerance is not met yet, so going on to {describe_runs(setup)}"))
         budget = _open_round(session, setup, methods) or budget

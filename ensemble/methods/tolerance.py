@@ -29,6 +29,8 @@ _MOST_SKEWNESS = 0.2
 _SEARCH_GROWTH, _SEARCH_MEMBERS, _SEARCH_SECONDS = 4, 2**22, 60.0
 # So many are spent where only some cells are constant.
 _GLANCE_SECONDS = 2.0
+# The reference takes over once the rest would cost this many times its own first round, which is half its whole plan.
+_SWITCH_GAIN = 4.0
 _MOST_GROWTH = {"random": 16.0, "sobol": 4.0, "lhs": 1.0}
 # An interval does not narrow if so many times the runs leave over this share of its width.
 _STALL_GROWTH, _STALL_SHARE = 16.0, 0.8
@@ -158,6 +160,10 @@ class Growth:
                 wanted = np.maximum(wanted, self._wanted(setup, standing, counts, costs, found))
             elif standing.constant and counts[0] < min(_GLANCE_SECONDS / costs[0], _SEARCH_MEMBERS) / _SEARCH_GROWTH:
                 wanted = np.maximum(wanted, np.append(counts[0] * _SEARCH_GROWTH, counts[1:]))
+        alone = sizing.get("alone", math.inf)
+        if audit and (wanted - counts) @ costs > _SWITCH_GAIN * alone * setup.costs_of([audit.solver])[0]:
+            self.marks.clear()
+            return sizing | {"solver_alone": True, "models": [], "members": alone, "pairs": 0, "rung_pairs": []}
         factor = wanted[0] / counts[0]
         if setup.draws.sampling == "sobol" and factor > 2:
             factor = max(factor ** (2 / 3), 2)

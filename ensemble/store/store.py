@@ -19,7 +19,7 @@ from shoal.ensemble.store.identity import Identity, difference, short_hash
 from shoal.ensemble.store.paths import is_remote, locate, move, remove, zarr_store
 
 FORMAT = 1
-# The group that a store is for. Its identity is in the root's attributes, and it is never set aside.
+# The group that a store is for. Its identity is in the root's attributes.
 MEMBERS = "members"
 
 _PACKAGES = ("shoal", "numpy", "numba", "torch", "xarray", "zarr")
@@ -64,8 +64,7 @@ class Store:
         """Make `name` the group that `find` gave. Other runs there are set aside, in case the study returns to them."""
         self._create()
         if outdated:
-            places = (self.path / f"{name}_outdated{number}" for number in itertools.count(1))
-            move(self.path / home, next(place for place in places if not place.exists()))
+            self._move_aside(home, f"{name}_outdated")
         if home != name:
             if held := self._metadata(name):
                 move(self.path / name, self.path / f"{name}_{held['hash']}")
@@ -74,6 +73,16 @@ class Store:
                 move(self.path / home, self.path / name)
         if not self._metadata(name):
             zarr.create_group(zarr_store(self.path), path=name, attributes=attributes, overwrite=True)
+
+    def set_members_aside(self) -> None:
+        """Make room for those of another model. The study goes last, so that none are ever taken for another's."""
+        for name in (name for name in (MEMBERS, "moments") if (self.path / name).exists()):
+            self._move_aside(name, f"{name}_emulated")
+        del self._root().attrs["study"]
+
+    def _move_aside(self, name: str, prefix: str) -> None:
+        places = (self.path / f"{prefix}{number}" for number in itertools.count(1))
+        move(self.path / name, next(place for place in places if not place.exists()))
 
     def is_finished(self, description: Identity) -> bool:
         held = self.attributes()

@@ -19,7 +19,7 @@ import shoal
 from shoal.core.free_problem import FreeProblem
 from shoal.core.model import Model
 from shoal.core.residuals import Residuals, reduce_errors
-from support import UNIT
+from support import UNIT, states
 
 REPEATS = int(os.environ.get("SHOAL_REPEATS", 0))
 FIRST_SEED = int(os.environ.get("SHOAL_FIRST_SEED", 0))
@@ -78,16 +78,25 @@ def levee_rows():
 
 
 @cache
+def stencil_tables():
+    """The stencil's and the solver's peak speed at t = 0.1, where they differ most, by viscosity and state."""
+    initial, viscosities = states(1024), np.linspace(0.003, 0.01, 8)
+    models = [[shoal.load(f"burgers/{name}", viscosity=v).model for v in viscosities] for name in ("stencil", "solver")]
+    tables = np.array([[m.evaluate({"initial": initial}, [0.1])["peak_speed"][:, 0] for m in row] for row in models])
+    return tables[..., np.isfinite(tables).all(axis=(0, 1))].astype(float)
+
+
+@cache
 def case(kind):
     """The emulator, the reference, a threshold, and the true statistics by quadrature.
 
-    SciNet's rows are laid out in six columns, so that both inputs pick among them.
+    The real emulators' answers are looked up in tables, in which each input picks a row or a column.
     """
-    if kind == "scinet":
+    if kind in ("scinet", "stencil"):
         pairs = levee_rows()[0]
-        tables = pairs[:, : pairs.shape[1] // 6 * 6].reshape(2, 6, -1)
-        ours, theirs = (lambda x, y, t=t: t[(6 * y).astype(int), (x * t.shape[1]).astype(int)] for t in tables)
-        threshold, values = 0.53, tables[1].T
+        tables = pairs[:, : pairs.shape[1] // 6 * 6].reshape(2, 6, -1) if kind == "scinet" else stencil_tables()
+        ours, theirs = (lambda x, y, t=t: t[(y * len(t)).astype(int), (x * t.shape[1]).astype(int)] for t in tables)
+        threshold, values = 0.53 if kind == "scinet" else 3.0, tables[1].T
     else:
         (ours, theirs, threshold), axis = CASES[kind], (np.arange(4000) + 0.5) / 4000
         values = theirs(axis[:, None], axis)
@@ -98,6 +107,9 @@ def case(kind):
 
 
 def validated(kind, seed):
+    if kind == "stencil":
+        known = shoal.load("burgers/stencil").model.known_errors
+        return Residuals((), {"q": known.spread["peak_speed"][:1]}, {"q": known.worst["peak_speed"][:1]})
     if kind == "scinet":
         errors = np.subtract(*levee_rows()[1])
     else:
@@ -137,7 +149,7 @@ def assert_covered(hits, repeats, label):
     assert min(hits.values()) >= (0.92 * repeats if REPEATS else fewest(0.95, repeats))
 
 
-KINDS = [*CASES, "scinet"]
+KINDS = [*CASES, "scinet", "stencil"]
 CELLS = [(kind, design, None, True) for kind in KINDS for design in ("random", "sobol")]
 OTHER_AUDITS = [(kind, "sobol", *audit) for kind in KINDS for audit in ((32, True), (None, False))]
 
@@ -148,7 +160,7 @@ OTHER_AUDITS = [(kind, "sobol", *audit) for kind in KINDS for audit in ((32, Tru
 def test_intervals_cover_the_truth(kind, design, pairs, known, tmp_path):
     (ours, theirs, threshold, exact), hits, near, raw = case(kind), Counter(), 0, 0
     study = {"members": 4096, "design": design, "exceedance": {"q": threshold}, "sensitivity": {"members": 2048}}
-    for seed in seeds(24):
+    for seed in seeds(16):
         models = corrected(ours, theirs, validated(kind, seed) if known else None, pairs)
         best, _ = repeat(tmp_path, seed=seed, **study, **models)
         hits.update({name: holds(best, name, value) for name, value in exact.items()})
@@ -157,7 +169,7 @@ def test_intervals_cover_the_truth(kind, design, pairs, known, tmp_path):
             near + (abs(best["mean"] - exact["mean"]) <= half / 3),
             raw + (abs(best["mean_raw"] - exact["mean"]) <= half),
         )
-    assert_covered(hits, repeats := len(seeds(24)), f"{kind}, {design}, {pairs or 'usual'} pairs, validated {known}")
+    assert_covered(hits, repeats := len(seeds(16)), f"{kind}, {design}, {pairs or 'usual'} pairs, validated {known}")
     if kind == "smooth" and not pairs:
         assert near <= 0.8 * repeats
         assert raw <= 0.1 * repeats

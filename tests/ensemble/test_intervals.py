@@ -288,6 +288,17 @@ def test_a_ladder_leaves_out_a_useless_rung_and_spares_the_reference():
         run(study | {"correct_with": [exact, good]}, "wrong.zarr")
 
 
+def test_the_reference_takes_over_when_the_emulator_turns_out_worse_than_its_pilot():
+    study = {"model": costing(1e-7, lambda x: {"y": x}), "inputs": {"x": UNIT}, "tolerance": {"y_mean": 5e-4}}
+    study["correct_with"] = costing(1e-3, lambda x: {"y": x + (np.abs(x - 0.41) < 0.01)})
+    tree = run(study)
+    assert {"members_emulated1", "audit"} <= set(tree.children)
+    assert "ran alone" in said(tree)
+    assert holds(tree, "y_mean", 0.52) & (half(tree, "y_mean") <= 5e-4)
+    assert tree["audit"].sizes["member"] == 256
+    assert run(study).attrs == tree.attrs
+
+
 def test_a_coarser_stencil_runs_the_members_of_a_tolerance():
     study = {"model": "burgers/stencil", "times": [1], "keep": "quantities", "tolerance": {"energy_mean": 0.004}}
     tree = run(study)

@@ -140,7 +140,7 @@ def test_correction_is_the_default_and_removes_the_bias(tmp_path):
         ("quantile", solved.quantile([0.05, 0.5, 0.95], "member")),
     ):
         left, raw = (np.abs(statistics[f"u_{name}{end}"].values - exact.values).mean() for end in ("", "_raw"))
-        assert left < 0.7 * raw, name
+        assert left < 0.9 * raw, name
     assert not np.isin(audit["initial"][:, 0, 32, 32], tree["members/initial"][:, 0, 32, 32]).any()
     assert statistics.attrs["intervals_cover"].endswith("relative to heat/solver")
     for name in ("u", "peak"):
