@@ -65,7 +65,7 @@ def measure(viscosity, count):
             began = time.process_time()
             energies[place].extend(model.evaluate(batch, setup.times)["energy"][:, 0])
             seconds[place] += time.process_time() - began
-    return np.array(energies, float), seconds / count, [rung.least_pairs_above for rung in rungs]
+    return np.array(energies, float), seconds / count, [rung.least_pairs_above(growing=True) for rung in rungs]
 
 
 def pair_models(ladder):

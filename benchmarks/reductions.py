@@ -11,7 +11,7 @@ from harness import SEED, seconds, watching_memory
 
 import shoal
 from shoal.core.progress import silent
-from shoal.ensemble.methods.statistics import compute_statistics
+from shoal.ensemble.methods.statistics import estimate_outputs
 from shoal.ensemble.methods.study import load_study
 from shoal.ensemble.running.session import Session
 from shoal.ensemble.running.workers import Threads
@@ -22,7 +22,7 @@ warnings.filterwarnings("ignore", "The specified chunks separate")
 def ours(study, path):
     setup = load_study(study)
     with Session(path, lambda *_: Threads(), silent, max_failed=0) as session:
-        compute_statistics(session, setup)
+        estimate_outputs(session, setup, session.find("members", setup.plan), setup.plan.measured)
 
 
 def plain(study, path, chunks):

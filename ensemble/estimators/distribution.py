@@ -101,7 +101,7 @@ def corrected_quantiles(sample: Sample, pairs: Pairs) -> Arrays:
     high = np.where(np.isinf(stop) | ((highest >= 1 - pairs.unknown) & (pairs.unknown > 0)), np.inf, high)
     with np.errstate(invalid="ignore"):  # both ends may be infinite
         sampling = (plain_high - plain_low) / 2 * np.hypot(1, ratio(2 * sides[0].sampling, below + above))
-    least = _least_margins(pairs, best, widths, sample.request.confidence)
+    least = _least_margins(pairs, best, widths, sample.request.confidence) * ~np.isin(levels, pairs.aimed_levels or ())
     low, high = np.minimum(low, best - least), np.maximum(high, best + least)
     return with_interval("quantile", best, low, high) | {
         "quantile_bound": pairs.bound,

@@ -73,7 +73,7 @@ def draw_errors(tree: xr.DataTree, names: Sequence[str]) -> Figure:
     figure, row = panel_each(len(names))
     facts = tree["statistics"].attrs
     for axes, name in zip(row, names, strict=True):
-        for group, label in (("audit", "at random"), ("boundary", "near thresholds")):
+        for group, label in (("audit", "at random"), ("boundary", "near thresholds and in tails")):
             if facts[f"{group}_pairs"]:
                 axes.plot(last_values(tree, name, group), last_values(tree, f"{name}_error", group), ".", label=label)
         axes.axhline(0, color="0.6", linewidth=0.8)
