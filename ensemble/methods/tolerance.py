@@ -31,6 +31,9 @@ _SEARCH_GROWTH, _SEARCH_MEMBERS, _SEARCH_SECONDS = 4, 2**22, 60.0
 _GLANCE_SECONDS = 2.0
 # The reference takes over once the rest would cost this many times its own first round, which is half its whole plan.
 _SWITCH_GAIN = 4.0
+# The emulator's own statistics may ask for far more members than the reference's do. So no more than this many times
+# the cost of an audit is spent on them before there has been one.
+_UNAUDITED_COST = 4.0
 _MOST_GROWTH = {"random": 16.0, "sobol": 4.0, "lhs": 1.0}
 # An interval does not narrow if so many times the runs leave over this share of its width.
 _STALL_GROWTH, _STALL_SHARE = 16.0, 0.8
@@ -164,6 +167,10 @@ class Growth:
         if audit and (wanted - counts) @ costs > _SWITCH_GAIN * alone * setup.costs_of([audit.solver])[0]:
             self.marks.clear()
             return sizing | {"solver_alone": True, "models": [], "members": alone, "pairs": 0, "rung_pairs": []}
+        if setup.audit and not audited:
+            pair = setup.costs_of([setup.model, setup.audit.solver])[1]
+            if (wanted - counts) @ costs > _UNAUDITED_COST * setup.audit.members * pair:
+                return None
         factor = wanted[0] / counts[0]
         if setup.draws.sampling == "sobol" and factor > 2:
             factor = max(factor ** (2 / 3), 2)
