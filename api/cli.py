@@ -52,8 +52,8 @@ def predict(
 ) -> None:
     """Run a model on given inputs."""
     from shoal.core.journal import keeping
-    from shoal.ensemble.running.export import check_destination, write_prediction
-    from shoal.ensemble.running.shard import trial_journal
+    from shoal.ensemble.running.export import array_names, check_destination, write_prediction
+    from shoal.ensemble.running.shard import drop_if_outdated, keep_for_retry, trial_journal
 
     predictor = shoal.load(model, **_settings(settings))
     check_destination(out, inputs)
@@ -61,13 +61,20 @@ def predict(
     given = predictor.read(inputs)
     if used := getattr(given, "note", ""):
         print(used)
-    with keeping(journal := trial_journal(out)):
-        answer = predictor.predict(given, asked, fallback=fallback, device=device)
-    write_prediction(answer, out, given)
+    journal, own = trial_journal(out), predictor.model.problem.is_free
     assert journal and journal.failed
-    shutil.rmtree(journal.folder, ignore_errors=True)
+    drop_if_outdated(journal, predictor.model, inputs)
+    with keeping(journal):
+        answer = predictor.predict(given, asked, fallback=fallback, device=device)
+    write_prediction(answer, out, given, spread=own)
     rerouted, failed = (int((answer["status"] == status).sum()) for status in (1, 2))
+    if failed:
+        keep_for_retry(journal)
+    else:
+        shutil.rmtree(journal.folder, ignore_errors=True)
     print(f"Wrote {answer.sizes['member']:,} members to {out}" + f"; the solver answered {rerouted:,}" * bool(rerouted))
+    if out.suffix.lower() == ".csv" and not own and (left := array_names(answer)):
+        print(f"Left out {', '.join(left)}: a .nc or .zarr file holds everything")
     for remark in predictor.model.problem.remarks(answer):
         print(remark)
     if failed and journal.failed.is_dir():

@@ -100,16 +100,17 @@ class Choice(Scalar):
 class SciPy(Scalar):
     """A distribution of scipy.stats, by its quantile function and, if it is discrete, its distribution function.
 
-    `written` is how its user described it.
+    `written` is how its user described it. A discrete one gives integers, unless it is `shifted` off them.
     """
 
     quantile: Callable[[np.ndarray], np.ndarray]
     discrete_cdf: Callable[[np.ndarray], np.ndarray] | None
     written: dict[str, Any]
+    shifted: bool = False
 
     def realise(self, draws: np.ndarray) -> np.ndarray:
         values = np.asarray(self.quantile(draws[:, 0]), float)
-        return values.astype(np.int64) if self.discrete_cdf else values
+        return values.astype(np.int64) if self.discrete_cdf and not self.shifted else values
 
     def identity(self) -> dict[str, Any]:
         return self.written
@@ -118,4 +119,7 @@ class SciPy(Scalar):
         """Of very many values, a few hundred, which give rank correlations to about 1e-4."""
         from scipy.special import ndtr
 
-        return self.discrete_cdf(self.quantile(ndtr(np.linspace(-6, 6, 400)))) if self.discrete_cdf else None
+        if not self.discrete_cdf:
+            return None
+        # Half way to the next value, as round-off may put a shifted one below its own step.
+        return self.discrete_cdf(self.quantile(ndtr(np.linspace(-6, 6, 400))) + 0.5 * self.shifted)

@@ -3,7 +3,7 @@
 import datetime
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -62,11 +62,15 @@ class Dimension:
 
 @dataclass(frozen=True)
 class Layout:
-    """One member's share of an array. A bare length among the `dims` is a dimension without a name."""
+    """One member's share of an array. A bare length among the `dims` is a dimension without a name.
+
+    `basis` describes whatever else must be the same for members to be compared, such as a mask.
+    """
 
     dims: tuple[Dimension | int, ...] = ()
     units: str = ""
     is_text: bool = False
+    basis: str = field(default="", repr=False)
 
     @classmethod
     def of(cls, values: Any) -> "Layout":

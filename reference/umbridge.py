@@ -52,10 +52,12 @@ class Server:
     inputs: Mapping[str, Layout] = field(default_factory=dict)
     outputs: Mapping[str, Layout] = field(default_factory=dict)
     sizes: tuple[int, ...] = ()
+    output_sizes: tuple[int, ...] = ()
 
     method: ClassVar[str] = "a UM-Bridge server"
     needs: ClassVar[Needs] = Needs(external=True)
-    mentioned: ClassVar[Mapping[str, str]] = {}
+    surroundings: ClassVar[None] = None
+    parallel: ClassVar[bool] = True
     words: ClassVar[Mapping[str, tuple[str, ...]]] = {}
 
     def with_names(
@@ -77,7 +79,7 @@ class Server:
                 f"{self.url} does not describe '{self.model}' ({error!s:.200}): check {self.name}"
             ) from None
         layouts = self._share("inputs", inputs, taken), self._share("outputs", outputs, given)
-        return replace(self, inputs=layouts[0], outputs=layouts[1], sizes=taken)
+        return replace(self, inputs=layouts[0], outputs=layouts[1], sizes=taken, output_sizes=given)
 
     def _share(self, key: str, names: Sequence[str] | Mapping[str, int], sizes: Sequence[int]) -> dict[str, Layout]:
         lengths = sizes if len(names) == len(sizes) else [1] * len(names)
@@ -87,6 +89,15 @@ class Server:
                 f"{self.name}: the server's {key} are vectors of {list(sizes)} numbers: name each vector, or each "
                 "number, or give each name its length"
             )
+        edges, start = {0, *np.cumsum(sizes).tolist()}, 0
+        for name, length in own.items():
+            stop = start + length
+            if any(start < edge < stop for edge in edges) and not {start, stop} <= edges:
+                raise ShoalError(
+                    f"{self.name}: {key}: '{name}' would be cut across the server's vectors of {list(sizes)} numbers: "
+                    "list the names in the server's order"
+                )
+            start = stop
         return {name: Layout(() if length == 1 else (length,)) for name, length in own.items()}
 
     @property
@@ -103,15 +114,16 @@ class Server:
         began, vectors = time.perf_counter(), self._vectors(values)
         try:
             answer = self._ask("Evaluate", {"input": vectors}, min(timeout, self.timeout))
-            flat = np.concatenate([np.array(vector, float).ravel() for vector in answer["output"]])
+            given = [np.array(vector, float).ravel() for vector in answer["output"]]
         except _Refused as error:
             return Run({}, str(error), time.perf_counter() - began)
         except (KeyError, TypeError, ValueError):
-            flat = np.empty(0)
+            given = []
         ends = np.cumsum([math.prod(layout.shape) for layout in self.outputs.values()])
-        if len(flat) != ends[-1]:
-            return Run({}, f"answered with {len(flat)} numbers in place of {ends[-1]}", time.perf_counter() - began)
-        parts = zip(self.outputs.items(), np.split(flat, ends[:-1]), strict=True)
+        if (sizes := list(map(len, given))) != list(self.output_sizes):
+            reason = f"answered with vectors of {sizes!s:.60} numbers in place of {list(self.output_sizes)}"
+            return Run({}, reason, time.perf_counter() - began)
+        parts = zip(self.outputs.items(), np.split(np.concatenate(given), ends[:-1]), strict=True)
         readings = {n: Reading(part.reshape(own.shape), own) for (n, own), part in parts if np.isfinite(part).all()}
         reasons = (f"gave '{name}' as NaN or infinite" for name in self.outputs if name not in readings)
         return Run(readings, next(reasons, ""), time.perf_counter() - began)

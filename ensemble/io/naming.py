@@ -70,7 +70,7 @@ def candidates(headers: Iterable[str], wanted: Wanted) -> dict[str, list[Column]
     ranks: list[dict[str, list[Column]]] = [{}, {}, {}, {}]
     for place, header in enumerate(header.strip()[:_LONGEST_NAME] for header in headers):
         found = [(int(name != header), name, Column(place)) for name in names(header)]
-        splits = [] if found else readings(header, underscore=bool(wanted.units))
+        splits = [] if found else readings(header, underscore=any(wanted.units.values()))
         found = found or [(2, name, Column(place, unit)) for stem, unit in splits for name in names(stem)][:1]
         for stem, unit in [] if found else [(header, ""), *splits]:
             if parts := _NUMBERED.fullmatch(stem):

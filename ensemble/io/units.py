@@ -51,6 +51,12 @@ def readings(header: str, underscore: bool) -> list[tuple[str, str]]:
     return found
 
 
+def is_same(one: str, other: str) -> bool:
+    """Whether they are known to be spellings of one unit."""
+    one, other = (re.sub(r"[\s^]", "", unit).replace("L", "l") for unit in (one, other))
+    return one == other or any(one in known and known[one] == known.get(other) for known in _FACTORS.values())
+
+
 def convert(values: np.ndarray, written: str, unit: str | None, what: str) -> np.ndarray:
     """From the `written` unit to the problem's. Where the problem declares none, a written unit is only a label."""
     written = written.strip("()[]{} ")

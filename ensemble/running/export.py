@@ -1,5 +1,6 @@
 """Writing a prediction to the file that a user names."""
 
+import itertools
 import json
 import re
 import tempfile
@@ -30,8 +31,11 @@ def _is_prediction(folder: Path) -> bool:
     return root.is_file() and "shoal_model" in json.loads(root.read_bytes()).get("attributes", {})
 
 
-def write_prediction(answer: xr.Dataset, out: Path, given: Any = None) -> None:
-    """The file appears whole or not at all. If the inputs were `given` as a table, its columns come first."""
+def write_prediction(answer: xr.Dataset, out: Path, given: Any = None, spread: bool = False) -> None:
+    """The file appears whole or not at all. If the inputs were `given` as a table, its columns come first.
+
+    With `spread`, a CSV file has a column for each value of an array. Otherwise it has only the single quantities.
+    """
     if isinstance(given, Table) and out.suffix.lower() != ".csv":
         columns = _carried(given, answer)
         answer = answer.assign_coords(
@@ -43,7 +47,7 @@ def write_prediction(answer: xr.Dataset, out: Path, given: Any = None) -> None:
             case ".nc":
                 escape_names(answer).to_netcdf(draft, engine="h5netcdf")
             case ".csv":
-                write_table(_quantities(answer, given), draft)
+                write_table(_quantities(answer, given, spread), draft)
             case ".zarr":
                 answer = escape_names(answer)
                 plain = {name: {"compressors": None} for name in answer.data_vars}
@@ -63,10 +67,25 @@ def _carried(given: Table, answer: xr.Dataset) -> pd.DataFrame:
     return given.cells.set_axis(names, axis=1).reset_index(drop=True)
 
 
-def _quantities(answer: xr.Dataset, given: Any) -> pd.DataFrame:
-    """A row for each member, or for each member and time. Series and fields do not fit, and are left out."""
-    single = answer[[name for name, values in answer.items() if set(values.dims) <= {"member", "time"}]]
-    table = single.to_dataframe([dim for dim in ("member", "time") if dim in single.dims]).reset_index()
+def array_names(answer: xr.Dataset) -> list[str]:
+    """The outputs that are more than one number for a member at a time."""
+    return [str(name) for name, values in answer.items() if not set(values.dims) <= {"member", "time"}]
+
+
+def _quantities(answer: xr.Dataset, given: Any, spread: bool) -> pd.DataFrame:
+    """A row for each member, or for each member and time."""
+    arrays = array_names(answer)
+    single = answer[[name for name in answer if name not in arrays]]
+    if spread and any("time" in answer[name].dims for name in arrays):
+        single = single.assign_coords(time=answer["time"])
+    rows = {dim: single.sizes[dim] for dim in ("member", "time") if dim in single.dims}
+    table = single.to_dataframe(list(rows)).reset_index()
+    for name in arrays if spread else ():
+        dims = [dim for dim in answer[name].dims if dim not in rows]
+        values = answer[name].variable.set_dims(rows | dict(answer[name].sizes)).transpose(*rows, *dims).values
+        places = itertools.product(*([f"{dim}={label}" for label in answer[dim].to_index()] for dim in dims))
+        columns = [f"{name}[{' '.join(place)}]" for place in places]
+        table = pd.concat([table, pd.DataFrame(values.reshape(len(table), -1), columns=columns)], axis=1)
     if not isinstance(given, Table):
         return table
     return pd.concat([_carried(given, answer).iloc[table.pop("member")].reset_index(drop=True), table], axis=1)

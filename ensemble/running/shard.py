@@ -10,12 +10,15 @@ import numpy as np
 from shoal.core.errors import ShoalError
 from shoal.core.interruption import stop_if_abandoned
 from shoal.core.journal import Journal, keeping
-from shoal.core.model import Device, Status, count_of, fill, rows_of
+from shoal.core.model import Device, Model, Status, count_of, fill, rows_of
 from shoal.core.problem import Arrays
 from shoal.ensemble.estimators.moments import Moments
 from shoal.ensemble.running.plan import Plan
 from shoal.ensemble.store.group import Group
 from shoal.ensemble.store.paths import is_remote, locate, remove
+from shoal.reference.function.files import file_digest
+
+_ENDED = "ended"
 
 
 class Finished(NamedTuple):
@@ -55,6 +58,21 @@ def trial_journal(out: str | Path | None) -> Journal | None:
         return None
     store = locate(out)
     return _TrialJournal(store.with_name(f".{store.name}.trial"), failed_folders(store), "members")
+
+
+def keep_for_retry(journal: Journal) -> None:
+    """Mark the runs of a prediction that has ended, so that the next repeats only its failed members."""
+    if journal.folder.is_dir():
+        (journal.folder / _ENDED).touch()
+
+
+def drop_if_outdated(journal: Journal, model: Model, inputs: Path) -> None:
+    """After failures, a user may have mended the model. Its runs then stand only if nothing around it has changed."""
+    if (mark := journal.folder / _ENDED).exists():
+        codes, known = model.user_code, {str(inputs.absolute()): file_digest(inputs) or ""}
+        if not codes or any(code.may_have_changed(known, mark.stat().st_mtime) for code in codes):
+            remove(journal.folder)
+        mark.unlink(missing_ok=True)
 
 
 def run_shard(plan: Plan, group: Group, index: int, wanted: np.ndarray, device: Device) -> Finished:

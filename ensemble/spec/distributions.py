@@ -24,6 +24,7 @@ from shoal.physics.random_fields import FourierStates, PerturbedState
 
 _LONGEST_GRID = 10**7
 _NUMERAL = re.compile(r"[+-]?(?!0\d)(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_MISTYPED = re.compile(r"[+-]?[\dO]*[.,]?\d")
 _Modes = Annotated[int, Field(ge=0, le=31)]
 
 
@@ -165,6 +166,9 @@ def _numbers_or_words(given: Any, as_numbers: Callable[[Any], Any]) -> Any:
         return as_numbers(given)
     if not all(isinstance(value, str | int | float) for value in listed):
         raise ValueError("it holds something that is neither a word nor a number: put each word in quotes")
+    typed = [value for value in listed if isinstance(value, str) and not _NUMERAL.fullmatch(value)]
+    if any(isinstance(value, float) for value in listed) and all(_MISTYPED.match(word) for word in typed):
+        raise ValueError(f"'{typed[0]}' is no number, and others are: mend it, or put every value in quotes")
     return tuple(map(str, listed))
 
 

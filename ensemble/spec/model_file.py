@@ -20,19 +20,18 @@ from shoal.ensemble.io.text import read_text
 from shoal.ensemble.spec.documents import Document, load
 from shoal.ensemble.spec.program_outputs import Inside, Output, Success
 from shoal.ensemble.spec.study import duration
-from shoal.reference.function.files import file_digest, is_users
 from shoal.reference.function.imports import Import
 from shoal.reference.program.program import RESOURCES, Deck, Program
 from shoal.reference.program.simulator import Simulator
 from shoal.reference.program.sources import Home, Source, place_of, search_path, source, sources_under
 from shoal.reference.program.supervisor import STDERR, STDOUT
+from shoal.reference.program.surroundings import Surroundings, is_code
 from shoal.reference.program.templates import Template
 from shoal.reference.umbridge import Server
 
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish"}
 _LAUNCHERS = {"mpiexec", "mpirun", "srun"}
 _OPERATORS = re.compile(r"\d?[<>]{1,2}(&\d)?|&>|\|\|?|&&")
-_ABSOLUTE_PATHS = re.compile(r"(?<![\w./])/[\w.+@/-]+")
 
 _Seconds = Annotated[float, duration(1), Field(gt=0)]
 _Paths = Annotated[tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
@@ -69,6 +68,7 @@ class ProgramFile(Document):
     launcher: _Command | None = None
     gpus: int = Field(0, ge=0)
     cost: _Seconds | None = None
+    parallel: bool | None = None
     keep_failed: int = Field(20, ge=0)
 
     @model_validator(mode="after")
@@ -78,6 +78,8 @@ class ProgramFile(Document):
                 f"command: no shell reads it, so '{word}' would be an argument: use the key 'stdin', the file "
                 "'stdout', or a script"
             )
+        for name in (name for name, value in self.environment.items() if "{{" in value):
+            raise ValueError(f"environment: {name} is not filled in: give the value as an argument, or in a template")
         if "{{" in self.command[0]:
             raise ValueError("command: an input cannot choose the program: name it")
         shell = [*itertools.dropwhile(lambda word: Path(word).name not in _SHELLS, self.command)]
@@ -124,6 +126,7 @@ class ProgramFile(Document):
             [Import(own.function, folder).source for own in self.outputs.values() if own.function],
         ]
         starter = self.launcher or (("mpiexec", "-n", "{{ ranks }}") if self.ranks > 1 else ())
+        watched = (*copies, *linked, *self._program(name, folder, places))
         program = Program(
             name=name,
             home=home,
@@ -131,8 +134,9 @@ class ProgramFile(Document):
             decks=tuple(decks),
             copies=tuple(copies),
             links={place_of(path): path for path in self.links},
-            watched=(*copies, *linked, *self._program(name, folder, places)),
-            mentioned=_mentioned(self.command, decks, self.environment),
+            watched=watched,
+            surroundings=self._surroundings(home, decks, [itself, *loaded, *watched], {*results, *places}),
+            parallel=self.parallel,
             loaded=(itself, *loaded),
             readers=readers,
             success=self.success.reader() if self.success else None,
@@ -154,6 +158,17 @@ class ProgramFile(Document):
         for key in {key for word in program.launcher for key in word.variables} - set(RESOURCES):
             raise ShoalError(f"{name}: launcher: it cannot use '{key}': {suggestion(key, RESOURCES)}")
         return program
+
+    def _surroundings(self, home: Home, decks: list[Deck], sources: list[Source], own: set[str]) -> Surroundings:
+        """What is linked is shared by all members, and so counts as named."""
+        links = [str(home.path / Path(path).expanduser()) for path in self.links]
+        texts = [*self.command[1:], *self.environment.values(), *(deck.template.text for deck in decks)]
+        program = shutil.which(self.command[0], path=self.environment.get("PATH") or search_path())
+        paths = [home.path / Path(held.path).expanduser() for held in sources if not held.on_path]
+        paths += [home.path / f"{module.replace('.', '/')}.py" for module in self.modules]
+        paths += [Path(program).absolute()] if program and "/" not in self.command[0] else []
+        covered = {held.path: held.digest for held in sources if not held.on_path}
+        return Surroundings.of(home, [*texts, *filter(os.path.isdir, links)], filter(is_code, paths), covered, own)
 
     def _check_places(self, name: str, results: set[str]) -> None:
         """An output's file that is there before the run would be read even if the program wrote nothing."""
@@ -188,13 +203,6 @@ def _deck_text(path: Path) -> str:
     content = path.read_bytes()
     text = read_text(path) if b"\0" in content else content.decode("utf-8-sig", errors="surrogateescape")
     return text.replace("\r\n", "\n")
-
-
-def _mentioned(command: tuple[str, ...], decks: list[Deck], environment: Mapping[str, str]) -> dict[str, str]:
-    """The hashes of the user's own files that are named by absolute paths, as a mesh or a library of parts may be."""
-    text = "\n".join([*command[1:], *environment.values(), *(deck.template.text for deck in decks)])
-    paths = filter(is_users, sorted(set(_ABSOLUTE_PATHS.findall(text))))
-    return {path: digest for path in paths if (digest := file_digest(Path(path)))}
 
 
 class ServerFile(Document):

@@ -111,6 +111,8 @@ def check_hypercube(draws: Draws) -> None:
 
 def _resolve(problem: Problem, name: str, spec: Any, base: Path, report: Report) -> Any:
     """What a key of `inputs` stands for: a distribution's keys, or values, which may be in a file or have labels."""
+    if isinstance(spec, str) and problem.is_free and not Path(spec).suffix and not (base / spec).exists():
+        raise ShoalError(f"{name}: there is no file '{spec}': for a word that all members share, write [{spec}]")
     if isinstance(spec, str | Path):
         values, told = read_input(problem, name, base / Path(spec).expanduser())
         if told:

@@ -1,11 +1,15 @@
 """Where a model file says that a program's outputs are."""
 
+import datetime
 import math
 import os
 import re
+import sys
+import threading
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -23,6 +27,8 @@ from shoal.reference.program.sources import Home, place_of
 from shoal.reference.program.supervisor import STDOUT
 
 _MOST_POINTS = 1_000_000
+# Members' threads share a process, with its working folder and its globals. So users' functions take turns.
+_turn, _in_function = threading.RLock(), ContextVar("in_function", default=False)
 
 
 def _inside(path: str) -> str:
@@ -54,6 +60,9 @@ class Steps(Document):
 
 
 def _points(given: Any) -> Any:
+    for point in given if isinstance(given, list) else [given]:
+        if isinstance(point, datetime.date) or re.match(r"\d{4}-\d\d-", str(point)):
+            raise ValueError(f"{point} is a date: give numbers in the file's own units, such as days since its start")
     return check(Steps, given, "at").points() if isinstance(given, Mapping) else given
 
 
@@ -67,7 +76,7 @@ class Success(Document):
         return self
 
     def reader(self) -> Reader:
-        return outputs.Phrase(self.file, "", None, None, "", True, _compiled(self.pattern))
+        return outputs.Phrase(self.file, "", None, None, "", True, None, _compiled(self.pattern))
 
 
 class Output(Document):
@@ -82,6 +91,7 @@ class Output(Document):
     units: Annotated[str, BeforeValidator(str)] = ""
     along_units: Annotated[str, BeforeValidator(str)] = ""
     unterminated: bool = False
+    fill: float | None = None
 
     @model_validator(mode="after")
     def _check(self) -> "Output":
@@ -93,6 +103,8 @@ class Output(Document):
             raise ValueError("a pattern takes no 'along', and needs one group in brackets, such as (\\S+)")
         if self.pattern is None and self.match != "only":
             raise ValueError("'match' is for a pattern: drop it")
+        if self.pattern is not None and self.fill is not None:
+            raise ValueError("'fill' is not for a pattern: drop it")
         if self.at is not None and self.along is None:
             raise ValueError("'at' needs 'along', the column or the dimension that its points lie along: add it")
         if self.along is not None and isinstance(self.along, int) != isinstance(self.column, int):
@@ -106,7 +118,7 @@ class Output(Document):
         return self.file or STDOUT
 
     def reader(self, home: Home) -> Reader:
-        shared = (self.place, self.units, self.along, self.at, self.along_units, self.unterminated)
+        shared = (self.place, self.units, self.along, self.at, self.along_units, self.unterminated, self.fill)
         if self.pattern is not None:
             return outputs.Pattern(*shared, _compiled(self.pattern), self.match)
         if self.column is not None:
@@ -115,6 +127,15 @@ class Output(Document):
             return outputs.Array(*shared, self.variable)
         name = str(self.function)
         return outputs.Computed(*shared, name, _Function(name, home, Import(name, home.path).source))
+
+
+@cache
+def _guard_working_folder() -> None:
+    def hear(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "os.chdir" and _in_function.get():
+            raise ShoalError("it may not change the working folder, which members share: open `folder / name`")
+
+    sys.addaudithook(hear)
 
 
 @dataclass(frozen=True)
@@ -128,7 +149,13 @@ class _Function:
     def __call__(self, folder: Path) -> Any:
         if self._imported.source != self.source:
             raise ShoalError("its module has changed since the model was loaded")
-        return self._imported(folder)
+        with _turn:
+            _guard_working_folder()
+            token = _in_function.set(True)
+            try:
+                return self._imported(folder)
+            finally:
+                _in_function.reset(token)
 
     @cached_property
     def _imported(self) -> Import:

@@ -12,6 +12,8 @@ from shoal.core.errors import ShoalError, suggestion
 from shoal.core.settings import check
 from shoal.ensemble.sampling.points import digest
 
+_SPELLINGS = {"weibull": "weibull_min", "triangular": "triang", "exponential": "expon", "binomial": "binom"}
+
 
 def is_scipy(spec: Any) -> bool:
     """Whether this is one of SciPy's distribution objects: a frozen one, or one such as `scipy.stats.Normal()`."""
@@ -23,7 +25,7 @@ def from_family(name: str, parameters: Mapping[str, float], written: dict[str, A
 
     discrete = isinstance(getattr(stats, name), stats.rv_discrete)
     quantile, cdf = (partial(_method_of, name, method, parameters) for method in ("ppf", "cdf"))
-    return SciPy(quantile, cdf if discrete else None, written)
+    return SciPy(quantile, cdf if discrete else None, written, bool(parameters.get("loc", 0) % 1))
 
 
 def _method_of(name: str, method: str, parameters: Mapping[str, float], values: np.ndarray) -> Any:
@@ -40,9 +42,8 @@ def from_name(kind: str, keys: dict[str, Any], where: str, others: Collection[st
     name = kind.removeprefix("scipy.stats.")
     family = getattr(stats, name, None)
     if not isinstance(family, stats.rv_continuous | stats.rv_discrete):
-        raise ShoalError(
-            f"{where}: there is no distribution '{kind}' here or in scipy.stats: {suggestion(kind, others)}"
-        )
+        fix = f"did you mean '{_SPELLINGS[name]}'?" if name in _SPELLINGS else suggestion(kind, others)
+        raise ShoalError(f"{where}: there is no distribution '{kind}' here or in scipy.stats: {fix}")
     parameters = check(dict[str, float], keys, where)
     takes = f"{family.shapes}, " * bool(family.shapes) + "loc" + ", scale" * isinstance(family, stats.rv_continuous)
     try:

@@ -9,7 +9,6 @@ import pickle
 import random
 import signal
 import sys
-import tempfile
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -21,7 +20,7 @@ import numpy as np
 
 from shoal.core.errors import ShoalError
 from shoal.core.layout import Layout
-from shoal.reference.function.files import is_users
+from shoal.reference.function.files import is_users, turn_file
 from shoal.reference.function.imports import resolve
 from shoal.reference.function.integers import guarded
 from shoal.reference.function.outputs import Labels
@@ -155,15 +154,14 @@ class _Server:
 
     @contextlib.contextmanager
     def _wait_for_turn(self) -> Iterator[None]:
-        """The lock is a file in the working folder, so that it holds for all nodes that share the folder."""
         if self._parallel:
             yield
             return
         from shoal.core.locks import exclusive
 
-        folder, began = self._folder if os.access(self._folder, os.W_OK) else tempfile.gettempdir(), time.perf_counter()
+        began = time.perf_counter()
         self._connection.send(WAITING)
-        with exclusive(Path(folder, f".shoal-{os.getuid()}-{self._depth}.lock"), blocking=True):
+        with exclusive(turn_file(self._folder, self._depth), blocking=True):
             self._waited += time.perf_counter() - began
             self._connection.send(RUNNING)
             yield

@@ -6,6 +6,7 @@ import hashlib
 import os
 import site
 import sys
+import tempfile
 from collections import deque
 from collections.abc import Iterable
 from functools import cache, lru_cache
@@ -14,6 +15,8 @@ from pathlib import Path
 _SYSTEM = ("/proc", "/sys", "/dev", "/etc", "/bin", "/lib", "/lib64", "/usr/bin", "/usr/lib", "/usr/share")
 _CACHES = {"__pycache__", ".cache"}
 _MOST_LISTED = 2000
+# Files that no model is taken to read.
+FOR_PEOPLE = {".html", ".png", ".pdf", ".svg", ".md", ".log", ".ipynb"}
 
 
 @cache
@@ -55,15 +58,27 @@ def changed_at(path: Path) -> int:
     return path.stat().st_ctime_ns
 
 
+def is_terminal_output(path: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return any(os.path.samestat(path.stat(), os.fstat(descriptor)) for descriptor in (1, 2))
+    return False
+
+
+def turn_file(folder: Path, name: str) -> Path:
+    """The lock by which calls take turns. It lies in their `folder`, so that it holds for all nodes that share that."""
+    return Path(folder if os.access(folder, os.W_OK) else tempfile.gettempdir(), f".shoal-{os.getuid()}-{name}.lock")
+
+
 def change_times(folders: Iterable[Path]) -> dict[Path, int]:
-    """Of the first files in and under `folders`, level by level. Hidden ones, caches and Zarr stores are left out."""
+    """Of the first files in and under `folders`, level by level. Hidden ones, caches and Shoal's own are left out."""
     waiting, found = deque(dict.fromkeys(folders)), dict[Path, int]()
     for _ in range(_MOST_LISTED):
         with contextlib.suppress(OSError, IndexError), os.scandir(waiting.popleft()) as entries:
             for entry in entries:
                 if len(found) == _MOST_LISTED:
                     return found
-                if not (entry.name.startswith(".") or entry.name.endswith(".zarr") or entry.name in _CACHES):
+                own = entry.name.startswith((".", "shoal-program-")) or entry.name.endswith((".zarr", ".failed"))
+                if not (own or entry.name in _CACHES):
                     if entry.is_file():
                         found[Path(entry.path)] = entry.stat().st_ctime_ns
                     elif entry.is_dir(follow_symlinks=False):

@@ -1,11 +1,8 @@
 """Trying a function on its first members, to learn its outputs, its cost and how to call it."""
 
-import contextlib
 import math
-import os
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
@@ -14,7 +11,7 @@ from shoal.core.layout import Layout
 from shoal.core.model import Trial, member_key, rows_of
 from shoal.core.problem import Arrays
 from shoal.reference.function.child import Answer, Call
-from shoal.reference.function.files import change_times
+from shoal.reference.function.files import change_times, is_terminal_output
 from shoal.reference.function.model import Profile, Result, as_floats, needs_integers
 from shoal.reference.function.process import Lost
 from shoal.reference.function.runner import Runner
@@ -44,7 +41,7 @@ class Probe:
         self._layouts = dict(answer.layouts or {})
         # Compiled code writes files unseen, so the folders are compared too.
         for path, changed in () if self._runner.loaded.parallel else change_times(self._runner.folders).items():
-            if changed != before.get(path) and str(path) not in self._logs and not _is_terminal_output(path):
+            if changed != before.get(path) and str(path) not in self._logs and not is_terminal_output(path):
                 self._sharing = self._sharing or f"writes {path.name}"
         seconds, batched = self._cost(member, answer.seconds)
         if seconds < _KEPT_FROM:
@@ -132,9 +129,3 @@ class Probe:
                 for row in range(count):
                     own = result if isinstance(result, str) else rows_of(result, slice(row, row + 1))
                     self.results[member_key(inputs, rows.start + row)] = own
-
-
-def _is_terminal_output(path: Path) -> bool:
-    with contextlib.suppress(OSError):
-        return any(os.path.samestat(path.stat(), os.fstat(descriptor)) for descriptor in (1, 2))
-    return False

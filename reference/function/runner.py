@@ -9,11 +9,9 @@ from typing import Any
 
 from shoal.core.errors import ShoalError
 from shoal.reference.function.child import Answer, Call, Target
-from shoal.reference.function.files import change_times, changed_at, file_digest, installed
+from shoal.reference.function.files import FOR_PEOPLE, change_times, changed_at, file_digest, installed
 from shoal.reference.function.objects import object_digest, pickle_by_value
 from shoal.reference.function.process import Process
-
-_FOR_PEOPLE = {".html", ".png", ".pdf", ".svg", ".md", ".log", ".ipynb"}
 
 
 class Runner:
@@ -76,7 +74,7 @@ class Runner:
     def may_have_changed(self, files: Mapping[str, str], since: float) -> bool:
         """Whether something has changed since that time that a program or a compiled library could read unseen."""
         folders = [*self.folders, *(self._path(name).parent for name in files if not name.startswith("$"))]
-        times = [time for path, time in change_times(folders).items() if path.suffix not in _FOR_PEOPLE]
+        times = [time for path, time in change_times(folders).items() if path.suffix not in FOR_PEOPLE]
         for folder in installed():
             with contextlib.suppress(OSError):
                 times += [changed_at(Path(folder))] if "-packages" in folder else []

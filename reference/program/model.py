@@ -14,14 +14,17 @@ from pydantic import TypeAdapter
 
 from shoal.core.errors import ShoalError, TrialFailed, suggestion
 from shoal.core.free_problem import FreeProblem
+from shoal.core.interruption import stop_if_abandoned
 from shoal.core.journal import current_journal
 from shoal.core.layout import Layout
+from shoal.core.locks import exclusive
 from shoal.core.model import Device, Model, Needs, Status, Trial, UserCode, count_of, failures
 from shoal.core.names import check_names
 from shoal.core.problem import Arrays, Problem, as_json
 from shoal.core.progress import note
-from shoal.reference.function.files import file_digest
+from shoal.reference.function.files import file_digest, turn_file
 from shoal.reference.program.simulator import Reading, Run, Simulator, Values
+from shoal.reference.program.surroundings import Lookout, Surroundings, is_code
 
 # A simulator is taken to be broken if it fails on this many members, or on the fewest once they have taken so long.
 _MOST_TRIED, _FEWEST_TRIED, _PATIENCE = 16, 3, 5.0
@@ -33,11 +36,16 @@ _RECORDED_FROM = 0.05
 
 @dataclass(frozen=True)
 class _Profile:
-    """What a trial has shown. `tried` are the members that answered in it."""
+    """What a trial has shown. `tried` are the members that answered in it.
+
+    `written` are the files outside a member's folder that a run changes, and `shared` those that are no logs.
+    """
 
     outputs: dict[str, Layout]
     seconds: float
     tried: tuple[int, ...] = ()
+    written: tuple[str, ...] = ()
+    shared: tuple[str, ...] = ()
 
 
 _PROFILE, _LAYOUTS = TypeAdapter(_Profile), TypeAdapter(dict[str, Layout])
@@ -98,6 +106,10 @@ class Untried(Model):
         inputs = {name: layout for name, layout in self.simulator.inputs.items() if name not in self.constants}
         return _Declared(**vars(_problem(self.name, inputs, self._declared() or {}, self.constants)))
 
+    @property
+    def user_code(self) -> tuple[UserCode, ...]:
+        return (_Code(self.fingerprint, self.simulator.surroundings),) if self.simulator.surroundings else ()
+
     def for_problem(self, problem: Problem) -> Model:
         return replace(self, constants=problem.keywords)
 
@@ -150,11 +162,21 @@ class Untried(Model):
             memory[key] = json.loads(json.dumps(asdict(profile)))
         problem = _problem(self.name, inputs, profile.outputs, self.constants)
         seconds = self.simulator.cost or profile.seconds
-        code = _Code(self.fingerprint, dict(self.simulator.mentioned))
-        return Tried(self, problem, profile.outputs, seconds, trial.timeout, answers, code)
+        code = _Code(self.fingerprint, self.simulator.surroundings, profile.written)
+        if shares := self.simulator.parallel is None and bool(profile.shared) and trial.count > 1:
+            advice = "If it keeps to the folder that it is started in, they run side by side"
+            where = f"{profile.shared[0]}, outside a member's folder"
+            trial.report(note(f"{self.name} writes to {where}, so its runs take turns. {advice}"))
+        turns = shares or self.simulator.parallel is False
+        return Tried(self, problem, profile.outputs, seconds, trial.timeout, answers, code, turns)
 
     def key(self, values: Values) -> str:
-        return _hash([self.fingerprint, as_json(values)])
+        return _hash([self.fingerprint, self._named_code, as_json(values)])
+
+    @cached_property
+    def _named_code(self) -> list[str]:
+        around = self.simulator.surroundings
+        return sorted(d for name, d in around.named.items() if is_code(around.path(name))) if around else []
 
     def _declared(self) -> dict[str, Layout] | None:
         known = {name: layout for name, layout in self.simulator.outputs.items() if layout}
@@ -163,7 +185,9 @@ class Untried(Model):
     def _known(self, key: str, memory: dict[str, Any] | None) -> _Profile | None:
         if memory and key in memory:
             return _PROFILE.validate_python(memory[key])
-        if (declared := self._declared()) and self.simulator.cost:
+        around = self.simulator.surroundings
+        may_share = self.simulator.parallel is None and around and around.leads_out
+        if (declared := self._declared()) and self.simulator.cost and not may_share:
             return _Profile(declared, self.simulator.cost)
         return self._profiles.get(key)
 
@@ -172,9 +196,10 @@ class Untried(Model):
         trial.report(note(f"Trying {self.name} on a member, to learn its outputs and its cost"))
         spread = (int(trial.count * (step * (math.sqrt(5) - 1) / 2 % 1)) for step in range(_MOST_TRIED))
         sound, reasons, seconds = dict[int, tuple[str, Run]](), list[str](), 0.0
-        for member in dict.fromkeys(spread):
+        lookout = Lookout(self.simulator.surroundings)
+        for member in dict.fromkeys([*spread, min(1, trial.count - 1)]):
             values = self.values(trial.take(range(member, member + 1)), 0)
-            run = self._recorded_run(values, trial.timeout)
+            run = self._recorded_run(values, trial.timeout, lookout)
             seconds += run.seconds
             if run.reason:
                 reasons.append(run.reason)
@@ -182,7 +207,8 @@ class Untried(Model):
                 sound[member] = self.key(values), run
             layouts = [_layouts(run) for _, run in sound.values()]
             settled = self._declared() or len(sound) == _COMPARED or layouts[1:] == layouts[:1] or seconds > _PATIENCE
-            if (sound and settled) or (len(reasons) >= _FEWEST_TRIED and seconds > _PATIENCE):
+            sure = lookout.is_sure or self.simulator.parallel is not None
+            if (sound and settled and sure) or (len(reasons) >= _FEWEST_TRIED and seconds > _PATIENCE):
                 break
         if not sound:
             raise TrialFailed(f"{self.name} failed on every member that was tried", f"On the first it {reasons[0]}")
@@ -198,40 +224,48 @@ class Untried(Model):
                 answers[member] = key, _arrays(run)
         quickest = min(run.seconds for _, run in sound.values())
         # To the nearest power of ten, so that shard layouts mostly repeat.
-        return _Profile(usual, 10.0 ** round(math.log10(max(quickest, 0.001))), tuple(answers))
+        cost = 10.0 ** round(math.log10(max(quickest, 0.001)))
+        return _Profile(usual, cost, tuple(answers), tuple(lookout.written), tuple(lookout.shared))
 
-    def _recorded_run(self, values: Values, timeout: float) -> Run:
+    def _recorded_run(self, values: Values, timeout: float, lookout: Lookout) -> Run:
         journal, key = current_journal(), self.key(values)
-        if journal and (held := journal.recall(key)):
+        if journal and (held := journal.recall(key)) and "__seen" in held:
+            lookout.written, lookout.shared, lookout.runs = json.loads(held["__seen"].item())
             layouts = _LAYOUTS.validate_json(held["__layouts"].item())
             return Run({name: Reading(held[name], layouts[name]) for name in layouts}, "", held["__seconds"].item())
+        lookout.before_run()
         run = self.simulator.run(values, timeout, {})
+        if not run.reason:
+            lookout.after_run()
         if journal and not run.reason and run.seconds >= _RECORDED_FROM:
             facts = {"__layouts": np.array(_LAYOUTS.dump_json(_layouts(run))), "__seconds": np.array(run.seconds)}
+            facts["__seen"] = np.array(json.dumps([lookout.written, lookout.shared, lookout.runs]))
             journal.record(key, _arrays(run) | facts)
         return run
 
 
-@dataclass
 class _Code:
-    """`files` are those that it only mentions. Anything else that it rests on shows when a member is run again."""
+    """`files` are those that it only names. Anything else that it rests on shows when a member is run again."""
 
-    fingerprint: str
-    files: dict[str, str | None]
-    answered: int = 0
+    def __init__(self, fingerprint: str, around: Surroundings | None, written: Sequence[str] = ()) -> None:
+        self.fingerprint, self.answered, self._around, self._written = fingerprint, 0, around, written
+        self.files: dict[str, str | None] = dict(around.named) if around else {}
 
     def note_answer(self) -> None:
-        """A file that changes while it runs is taken to be one that it writes, such as a log."""
+        """A file that changes while it runs is taken to be one that it writes, such as a log, unless it is code."""
         self.answered += 1
         for name, digest in self.files.items():
-            if digest and self.has_changed(name, digest):
+            if digest and self._around and self.has_changed(name, digest):
+                path = self._around.path(name)
+                if is_code(path) and not any(path.resolve() == self._around.path(n).resolve() for n in self._written):
+                    raise ShoalError(f"{name} changed during the study: put it back to resume, or choose another --out")
                 self.files[name] = None
 
     def has_changed(self, name: str, digest: str) -> bool:
-        return file_digest(Path(name)) not in (digest, None)
+        return bool(self._around and file_digest(self._around.path(name)) not in (digest, None))
 
     def may_have_changed(self, files: Mapping[str, str], since: float) -> bool:
-        return False
+        return bool(self._around and self._around.changed_since(since, files, self._written))
 
 
 @dataclass(frozen=True, eq=False)
@@ -245,6 +279,7 @@ class Tried(Model):
     timeout: float
     answers: dict[int, tuple[str, Arrays]]
     code: _Code
+    takes_turns: bool
 
     scope: ClassVar[str] = Untried.scope
     settings_taken: ClassVar[tuple[str, ...]] = ()
@@ -301,10 +336,18 @@ class Tried(Model):
             # Every worker has a copy of these, and a random simulator's members may have equal inputs.
             if tried == key and (not journal or member in journal.members) and (own := self.answers.pop(member, None)):
                 return own[1], ""
-        run = self.untried.simulator.run(values, self.timeout, self.layouts)
+        run = self._run(values)
         if journal and not run.reason and run.seconds >= _RECORDED_FROM:
             journal.record(key, _arrays(run))
         return _arrays(run), run.reason
+
+    def _run(self, values: Values) -> Run:
+        simulator = self.untried.simulator
+        if not (self.takes_turns and simulator.surroundings):
+            return simulator.run(values, self.timeout, self.layouts)
+        with exclusive(turn_file(simulator.surroundings.home.path, "program"), blocking=True):
+            stop_if_abandoned()
+            return simulator.run(values, self.timeout, self.layouts)
 
 
 def _arrays(run: Run) -> Arrays:

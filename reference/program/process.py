@@ -42,8 +42,11 @@ class Launcher:
 
     def run(
         self, command: Sequence[str], folder: Path, environment: Mapping[str, str], stdin: str | None, timeout: float
-    ) -> int | None:
-        """The exit status, or None after the `timeout`. The logs are the files `stdout` and `stderr` in `folder`."""
+    ) -> tuple[int | None, str]:
+        """The exit status, or None after the `timeout`, and the name of any unfinished process that had to be ended.
+
+        The logs are the files `stdout` and `stderr` in `folder`.
+        """
         changed, self._environment = None if environment is self._environment else environment, environment
         request = {"command": command, "folder": str(folder), "environment": changed, "stdin": stdin}
         try:
@@ -56,7 +59,7 @@ class Launcher:
             raise ShoalError(
                 f"{command[0]} cannot be started: {_CAUSES.get(reply['error'], os.strerror(reply['error']))}"
             )
-        return reply["status"]
+        return reply["status"], reply["left"]
 
     def _receive(self) -> bytes:
         self._channel.settimeout(_SECONDS_BETWEEN_LOOKS)

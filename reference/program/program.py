@@ -24,11 +24,13 @@ from shoal.reference.program import failures
 from shoal.reference.program.process import Launcher, launcher
 from shoal.reference.program.simulator import Reading, Run, Values
 from shoal.reference.program.sources import Home, Source, check_unchanged, furnish, search_path
+from shoal.reference.program.surroundings import Surroundings
 from shoal.reference.program.templates import Template, Unfillable
 
 # Names that templates may use, and that are no inputs.
 RESOURCES = ("cpus", "ranks")
 
+_MASK_HINT = " in places. If all members lack the same, as under a land mask, give 'fill', a number to put there"
 _THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
@@ -66,7 +68,8 @@ class Program:
     links: Mapping[str, str]
     watched: tuple[Source, ...]
     loaded: tuple[Source, ...]
-    mentioned: Mapping[str, str]
+    surroundings: Surroundings
+    parallel: bool | None
     readers: Mapping[str, Reader]
     success: Reader | None
     settings: str
@@ -154,9 +157,10 @@ class Program:
     ) -> Run:
         began = time.perf_counter()
         self._furnish(folder, values)
-        status = own.run(self._command(values), folder, _environment(self), self.stdin, timeout)
+        status, left = own.run(self._command(values), folder, _environment(self), self.stdin, timeout)
         self._check_files()
-        readings, reason = self._read(folder, expected) if status == 0 else ({}, _cause(status, timeout))
+        sound = status == 0 and not left
+        readings, reason = self._read(folder, expected) if sound else ({}, _cause(status, left, timeout))
         reason = reason and reason + (log := failures.end_of_log(folder)) + self._forgotten(folder, log)
         return Run(readings, reason, time.perf_counter() - began)
 
@@ -220,7 +224,7 @@ class Program:
             try:
                 values, layout = reader.read(folder)
                 if not np.isfinite(values).all():
-                    raise ShoalError("it is NaN, infinite or masked")
+                    raise ShoalError(f"it is NaN, infinite or masked{_MASK_HINT if np.isfinite(values).any() else ''}")
                 _check_layout(layout, expected.get(name, layout))
                 readings[name] = Reading(values, layout)
             except ShoalError as error:
@@ -250,10 +254,14 @@ def _check_layout(layout: Layout, usual: Layout) -> None:
     for own, other in zip(layout.dims, usual.dims, strict=True):
         if own != other and isinstance(own, Dimension):
             raise ShoalError(f"its '{own.name}' differs from the first members': interpolate it with 'along' and 'at'")
+    if layout.basis != usual.basis:
+        raise ShoalError(f"it has {layout.basis or 'no more'}, where the first members had {usual.basis or 'no more'}")
     raise ShoalError("its units or dimensions differ from the first members'")
 
 
-def _cause(status: int | None, timeout: float) -> str:
+def _cause(status: int | None, left: str, timeout: float) -> str:
+    if left:
+        return f"left '{left}' waiting in the background: wait for it or end it, or start a daemon with setsid"
     if status is None:
         return f"ran past the timeout of {timeout:g} s"
     if status == -signal.SIGKILL:

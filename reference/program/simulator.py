@@ -9,6 +9,7 @@ import numpy as np
 
 from shoal.core.layout import Layout
 from shoal.core.model import Needs
+from shoal.reference.program.surroundings import Surroundings
 
 # One member's inputs, as Python's numbers, text and lists.
 Values = Mapping[str, Any]
@@ -60,8 +61,12 @@ class Simulator(Protocol):
         """The inputs that take only certain text, with that text."""
 
     @property
-    def mentioned(self) -> Mapping[str, str]:
-        """The hashes of files outside its fingerprint that it may read, or may write."""
+    def surroundings(self) -> Surroundings | None:
+        """The files outside its fingerprint that it may read or write, if those can be seen."""
+
+    @property
+    def parallel(self) -> bool | None:
+        """Whether its runs may overlap, or None if a trial is to show that."""
 
     def check(self) -> None:
         """Raise ShoalError if it is no longer what was loaded."""

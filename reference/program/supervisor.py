@@ -25,8 +25,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 _IGNORED = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT)
 # A launcher such as srun needs a moment, after SIGTERM, to end its ranks on other machines.
 _SECONDS_TO_END = 2.0
-# What a program has left running is waited for until it has been idle for this long.
-_SECONDS_IDLE = 0.3
+# What a program has left running is waited for until it has been idle for this long: as a daemon, and otherwise.
+_SECONDS_IDLE, _SECONDS_ASLEEP = 0.3, 5.0
 
 STDOUT, STDERR = "stdout", "stderr"
 
@@ -52,6 +52,7 @@ class _Supervisor:
     ) -> dict[str, Any]:
         """Its exit `status`, which is None after a timeout, or else the `error` that kept it from starting.
 
+        `left` names a process that it left asleep, and whose work may be missing.
         Without an `environment`, it has that of the last run.
         """
         deadline = time.monotonic() + timeout
@@ -73,7 +74,8 @@ class _Supervisor:
             while not (ended := os.waitpid(pid, os.WNOHANG))[0] and time.monotonic() < deadline:
                 self._wait(deadline - time.monotonic())
             finished = ended[0] and (ended[1] or self._settles(folder, deadline))
-            return {"status": os.waitstatus_to_exitcode(ended[1]) if finished else None}
+            left = _attached() if finished and not ended[1] and _has_children() else ""
+            return {"status": os.waitstatus_to_exitcode(ended[1]) if finished else None, "left": left}
         finally:
             self._end_all()
 
@@ -94,7 +96,7 @@ class _Supervisor:
             activity, writing = _activity(folder)
             if activity != before or writing:
                 before, since = activity, now
-            elif now - since > _SECONDS_IDLE:
+            elif now - since > (_SECONDS_ASLEEP if _attached() else _SECONDS_IDLE):
                 break
             self._wait(_SECONDS_IDLE / 3)
         return True
@@ -119,6 +121,15 @@ def _has_children() -> bool:
     except ChildProcessError:
         return False
     return True
+
+
+def _attached() -> str:
+    """The name of a descendant that has not made itself a daemon, in a session of its own."""
+    for process in reversed(psutil.Process().children(recursive=True)):
+        with contextlib.suppress(psutil.Error, ProcessLookupError):
+            if os.getsid(process.pid) == os.getsid(0) and process.status() != psutil.STATUS_ZOMBIE:
+                return str(process.name())
+    return ""
 
 
 def _activity(folder: str) -> tuple[dict[int, float], bool]:

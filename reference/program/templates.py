@@ -17,6 +17,7 @@ from shoal.core.errors import ShoalError
 
 _PERCENT = re.compile(r"%(?:\((?P<key>[^)]*)\))?(?P<spec>[-+ #0]*(?P<width>\d*)(?:\.\d+)?(?P<kind>[a-zA-Z%]))")
 _BRACES_WIDTH = re.compile(r"(?:.?[<>=^])?[-+ ]?z?#?0?(\d*)")
+_NUMERAL = re.compile(r"\s*[-+]?[.,]?\d[\d.,]*(?:[eEdD][-+]?\d+)?\s*")
 _MOST_DIGITS = 17
 
 
@@ -43,6 +44,8 @@ class Template:
                 f"{self.name}, line {error.lineno}: {str(error.message).rstrip('.')}: mend it, or put the program's "
                 "own braces between {% raw %} and {% endraw %}"
             ) from None
+        for node in tree.find_all((nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends)):
+            raise ShoalError(f"{self.name}, line {node.lineno}: a template cannot bring in another: paste its text in")
         called = {call.node.name for call in tree.find_all(nodes.Call) if isinstance(call.node, nodes.Name)}
         for name in sorted((called & free) - _FUNCTIONS.keys()):
             raise ShoalError(f"{self.name} calls '{name}': use one of {', '.join(_FUNCTIONS)}")
@@ -70,6 +73,12 @@ def _written(value: Any) -> str:
     return str(value)
 
 
+def _single(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        raise ValueError("an array is used as one number: take its values in turn, with {% for value in array %}")
+    return value
+
+
 def _fitted(text: str, width: int | str) -> str:
     if width and len(text) > int(width):
         raise ValueError(f"'{text}' overflows its {width} columns: use the filter real({width}), or drop the width")
@@ -77,7 +86,7 @@ def _fitted(text: str, width: int | str) -> str:
 
 
 def _whole(value: Any) -> int:
-    if value != int(value):
+    if _single(value) != int(value):
         raise ValueError(f"{value} is not a whole number: round it, or draw it from a choice or a grid")
     return int(value)
 
@@ -88,7 +97,7 @@ def _integer(value: Any, width: int = 0) -> str:
 
 def _real(value: Any, width: int = 0) -> str:
     """The closest number that fits. It has a point, without which Fortran's F10.3 reads 5 as 0.005."""
-    number = float(_written(value))
+    number = float(_written(_single(value)))
 
     def short(text: str) -> str:
         return re.sub(r"E\+?(-?)0*(?=\d)", r"E\1", text)
@@ -122,10 +131,16 @@ class _Formatter(SandboxedFormatter):
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset({"%"})
+    intercepted_binops = frozenset({"%", "+", "-", "*", "/", "//", "**"})
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        return _percent(left, right) if isinstance(left, str) else left % right
+        if operator == "%" and isinstance(left, str):
+            return _percent(left, right)
+        # Python would repeat or join these.
+        for value in (_single(left), _single(right)):
+            if isinstance(value, str) and _NUMERAL.fullmatch(value):
+                raise ValueError(f"'{value}' is text: give it as a number, without quotes, or join texts with ~")
+        return super().call_binop(context, operator, left, right)
 
     def wrap_str_format(self, value: Any) -> Callable[..., str] | None:
         if isinstance(value, BuiltinMethodType) and isinstance(form := value.__self__, str) and value == form.format:
@@ -136,6 +151,9 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "range": jinja2.sandbox.safe_range,
     "zip": zip,
+    "abs": abs,
+    "min": min,
+    "max": max,
     **{name: getattr(math, name) for name in ("sqrt", "exp", "log", "log10", "sin", "cos", "tan", "radians")},
 }
 # Jinja's usual comments begin with {#, which would swallow part of a script such as ${#names[@]}.
