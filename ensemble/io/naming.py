@@ -24,7 +24,8 @@ class Wanted:
     """The `names` to look for, and the `units` of those that have one.
 
     The `optional` ones have a default, which a misspelt column would leave in force. The `fixed` ones are settings
-    that members share; they are looked for only to be refused. With `words`, a column may be text.
+    that members share; they are looked for only to be refused. With `words`, a column may be text. The `texts` are
+    known to be, so that a code such as `01` stays as it is written.
     """
 
     names: Sequence[str]
@@ -32,6 +33,7 @@ class Wanted:
     optional: Collection[str] = ()
     fixed: Collection[str] = ()
     words: bool = False
+    texts: Collection[str] = ()
 
     @classmethod
     def by(cls, problem: Problem) -> "Wanted":
@@ -39,7 +41,8 @@ class Wanted:
         fixed = [name for name in setting_names(problem) if name not in (*varying, "constants", "components")]
         # A function has no outputs before it is tried, and any of its parameters may have a default.
         optional = problem.uncertain if problem.outputs else varying
-        return cls([*varying, *fixed], problem.units, optional, fixed, problem.is_free)
+        texts = [name for name, variable in problem.inputs.items() if variable.is_text]
+        return cls([*varying, *fixed], problem.units, optional, fixed, problem.is_free, texts)
 
 
 class Column(NamedTuple):

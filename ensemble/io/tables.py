@@ -21,6 +21,8 @@ from shoal.ensemble.io.variables import columns_of, pick
 SUFFIXES = (".csv", ".tsv", ".txt", ".dat", ".out", ".tab", ".xlsx", ".parquet", ".pq")
 
 _LARGEST_FILE, _MOST_CELLS = 2**30, 2**30
+# Digits that would not be spelt the same once they had been a number.
+_CODE = r"0\d.*|\d*\.\d+0|[\d.]+[eEdD]\d+"
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
 
 
@@ -62,6 +64,8 @@ def read_table(path: Path, wanted: Wanted | Collection[str]) -> Table:
         if sum(cell.casefold() == name.casefold() for cell in header if cell == name or cell not in wanted.names) > 1:
             raise ShoalError(f"{path} has the column '{name}' twice: rename one")
     words = {place for place in places if wanted.words and _holds_words(cells.iloc[:, place])}
+    coded = (found[name][0].place for name in wanted.texts if name in found)
+    words |= {place for place in coded if cells.iloc[:, place].str.strip().str.fullmatch(_CODE).any()}
     words &= {columns[0].place for columns in found.values() if len(columns) == 1}
     numbers, arrays = read_numbers(cells, [place for place in places if place not in words], separator, str(path)), {}
     for name, columns in found.items():

@@ -45,7 +45,8 @@ def answers(tree: xr.DataTree) -> pd.DataFrame:
         cells = {dim: size for dim, size in statistics[f"{name}_mean"].sizes.items() if dim not in ("design", "time")}
         for cell in np.ndindex(*cells.values()) if math.prod(cells.values()) <= _MOST_CELLS else ():
             columns = _columns(statistics, name, _further(tree)).isel(dict(zip(cells, cell, strict=True)), drop=True)
-            place = ", ".join(f"{statistics[dim].values[index]}" for dim, index in zip(cells, cell, strict=True))
+            labels = (statistics[dim].values[index] for dim, index in zip(cells, cell, strict=True))
+            place = ", ".join(_time_text(pd.Timestamp(v)) if isinstance(v, np.datetime64) else f"{v}" for v in labels)
             frame = columns.expand_dims(quantity=[given_name(name) + (f"[{place}]" if cell else "")]).to_dataframe()
             frames.append(frame.reset_index())
     return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()

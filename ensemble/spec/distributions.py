@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, cast
 
@@ -24,7 +24,7 @@ from shoal.physics.random_fields import FourierStates, PerturbedState
 
 _LONGEST_GRID = 10**7
 _NUMERAL = re.compile(r"[+-]?(?!0\d)(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-_MISTYPED = re.compile(r"[+-]?[\dO]*[.,]?\d")
+_MISTYPED = re.compile(r"[+-]?(?:[\dO]*[.,]\d|\d[\d.]*[Ol][\dOl.]*$)")
 _Modes = Annotated[int, Field(ge=0, le=31)]
 
 
@@ -159,6 +159,14 @@ class _LogNormalField(RandomField, _LogNormal):
         return self.field(math.log(median), sigma, True, base)
 
 
+def mistyped_number(values: Sequence[Any]) -> str:
+    """A message if the only words among numbers are nearly numbers too, as `0.3O` is."""
+    words = [value for value in values if isinstance(value, str) and not _NUMERAL.fullmatch(value)]
+    if words and all(map(_MISTYPED.match, words)) and not all(isinstance(value, str) for value in values):
+        return f"'{words[0]}' is no number, and others are: mend it, or put every value in quotes"
+    return ""
+
+
 def _numbers_or_words(given: Any, as_numbers: Callable[[Any], Any]) -> Any:
     """All are words if any is. A number in quotes is a number, unless it is a code such as `007`."""
     listed = list(given) if isinstance(given, list | tuple | np.ndarray) else []
@@ -166,9 +174,8 @@ def _numbers_or_words(given: Any, as_numbers: Callable[[Any], Any]) -> Any:
         return as_numbers(given)
     if not all(isinstance(value, str | int | float) for value in listed):
         raise ValueError("it holds something that is neither a word nor a number: put each word in quotes")
-    typed = [value for value in listed if isinstance(value, str) and not _NUMERAL.fullmatch(value)]
-    if any(isinstance(value, float) for value in listed) and all(_MISTYPED.match(word) for word in typed):
-        raise ValueError(f"'{typed[0]}' is no number, and others are: mend it, or put every value in quotes")
+    if slip := mistyped_number(listed):
+        raise ValueError(slip)
     return tuple(map(str, listed))
 
 

@@ -21,7 +21,7 @@ from shoal.ensemble.io.variables import columns_of, labelled, pick
 from shoal.ensemble.sampling.draws import Draws, Listed
 from shoal.ensemble.sampling.gaussian_field import GaussianField
 from shoal.ensemble.spec.correlation import correlate
-from shoal.ensemble.spec.distributions import build_distribution, is_distribution, is_grid
+from shoal.ensemble.spec.distributions import build_distribution, is_distribution, is_grid, mistyped_number
 from shoal.ensemble.spec.scipy_inputs import is_scipy
 from shoal.ensemble.spec.study import MOST_MEMBERS, Study
 
@@ -165,6 +165,9 @@ def _keyed(
     wanted = Wanted.by(problem)
     fields = [name for name, variable in problem.inputs.items() if variable.is_field]
     taken = {name: labelled(name, lists.pop(name)) for name in words if problem.is_free and name in problem.inputs}
+    for name in taken:
+        if isinstance(given[name], list) and (slip := mistyped_number(given[name])):
+            raise ShoalError(f"{section}.{name}: {slip}")
     words = [name for name in words if name not in taken]
     named = pick(lists, dataclasses.replace(wanted, names=[n for n in wanted.names if n not in fields]), section)
     rest = {name: v for name, v in given.items() if name not in words and (name not in lists or name in named.unused)}

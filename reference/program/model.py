@@ -162,7 +162,7 @@ class Untried(Model):
             memory[key] = json.loads(json.dumps(asdict(profile)))
         problem = _problem(self.name, inputs, profile.outputs, self.constants)
         seconds = self.simulator.cost or profile.seconds
-        code = _Code(self.fingerprint, self.simulator.surroundings, profile.written)
+        code = _Code(self.fingerprint, self.simulator.surroundings, profile.written, self.simulator.parallel is None)
         if shares := self.simulator.parallel is None and bool(profile.shared) and trial.count > 1:
             advice = "If it keeps to the folder that it is started in, they run side by side"
             where = f"{profile.shared[0]}, outside a member's folder"
@@ -245,20 +245,30 @@ class Untried(Model):
 
 
 class _Code:
-    """`files` are those that it only names. Anything else that it rests on shows when a member is run again."""
+    """`files` are those that it only names. Anything else that it rests on shows when a member is run again.
 
-    def __init__(self, fingerprint: str, around: Surroundings | None, written: Sequence[str] = ()) -> None:
-        self.fingerprint, self.answered, self._around, self._written = fingerprint, 0, around, written
+    `written` are those that a trial has seen it write. If it is `foreseen`, it writes no others, but for logs.
+    """
+
+    def __init__(
+        self, fingerprint: str, around: Surroundings | None, written: Sequence[str] = (), foreseen: bool = False
+    ) -> None:
+        self.fingerprint, self.answered = fingerprint, 0
+        self._around, self._written, self._foreseen = around, written, foreseen
         self.files: dict[str, str | None] = dict(around.named) if around else {}
 
     def note_answer(self) -> None:
-        """A file that changes while it runs is taken to be one that it writes, such as a log, unless it is code."""
+        """A file that changes while it runs is one that it writes, or else has been edited, which stops the study."""
         self.answered += 1
         for name, digest in self.files.items():
-            if digest and self._around and self.has_changed(name, digest):
-                path = self._around.path(name)
-                if is_code(path) and not any(path.resolve() == self._around.path(n).resolve() for n in self._written):
-                    raise ShoalError(f"{name} changed during the study: put it back to resume, or choose another --out")
+            if digest and (around := self._around) and self.has_changed(name, digest):
+                path = around.path(name)
+                own = any(path.resolve() == around.path(written).resolve() for written in self._written)
+                if not own and (is_code(path) or (self._foreseen and not around.has_only_grown(name))):
+                    raise ShoalError(
+                        f"{name} has changed during the study: put it back to resume, or choose another --out. If the "
+                        "program writes it, delete it, and state 'parallel' in the model file"
+                    )
                 self.files[name] = None
 
     def has_changed(self, name: str, digest: str) -> bool:

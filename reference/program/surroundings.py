@@ -23,7 +23,7 @@ class Surroundings:
 
     `named` has the hashes of the user's files that the program names and its fingerprint does not cover, and `covered`
     those that it does. `places` are all the files and folders that it names. It `leads_out` of a member's folder if it
-    names any, or looks for its own.
+    names any, or looks for its own. `ends` has the size and the last bytes of each named file.
     """
 
     home: Home
@@ -31,6 +31,7 @@ class Surroundings:
     covered: Mapping[str, str]
     places: tuple[str, ...]
     leads_out: bool
+    ends: Mapping[str, tuple[int, bytes]]
 
     @classmethod
     def of(
@@ -60,10 +61,15 @@ class Surroundings:
         named = {name(path): digest for path in places if name(path) not in known and (digest := file_digest(path))}
         folders = [home.path, *(script.parent for script in seen)]
         leads_out |= any(path.suffix != ".py" for path in places)
-        return cls(home, named, known, tuple(sorted(set(map(name, [*folders, *places])))), leads_out)
+        ends = {name: _end_of(home.path / name) for name in named}
+        return cls(home, named, known, tuple(sorted(set(map(name, [*folders, *places])))), leads_out, ends)
 
     def path(self, name: str) -> Path:
         return self.home.path / name
+
+    def has_only_grown(self, name: str) -> bool:
+        """Whether a named file has been added to, as a log is."""
+        return _has_grown(self.path(name), *self.ends[name])
 
     def change_times(self) -> dict[Path, int]:
         """Of the places, and of the files in them."""
@@ -155,8 +161,11 @@ def _end_of(path: Path, size: int | None = None) -> tuple[int, bytes]:
     return 0, b""
 
 
+def _has_grown(path: Path, size: int, end: bytes) -> bool:
+    return end[-1:] in (b"", b"\n") and path.stat().st_size > size and _end_of(path, size) == (size, end)
+
+
 def _is_log(path: Path, size: int, end: bytes) -> bool:
     """Whether lines were only added to it, and it was not read afterwards, as far as the disk records that."""
     now = path.stat()
-    appended = end.endswith(b"\n") and now.st_size > size and _end_of(path, size) == (size, end)
-    return appended and now.st_atime_ns <= now.st_mtime_ns
+    return bool(size) and _has_grown(path, size, end) and now.st_atime_ns <= now.st_mtime_ns

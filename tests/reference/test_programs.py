@@ -97,7 +97,10 @@ def test_a_deck_holds_the_members_values(deck, values, expected):
         ("{{ (-x) ** 0.5 }}", "not a finite real number"),
         ("{{ x.__class__.__mro__ }}", "unsafe"),
         ("{{ '{0.__class__}'.format(x) }}", "unsafe"),
-        ("{{ x }}{% include 'model.yaml' %}", "no loader"),
+        ("{{ x }}{% include 'model.yaml' %}", "cannot bring in another"),
+        ("{{ [x, x] * 2 }}", "an array is used as one number"),
+        ("{{ [x, x] | real(6) }}", "an array is used as one number"),
+        ("{{ x }} {{ 3 * '1.5' }}", "'1.5' is text"),
         ("{{ x }}\n{{ x", "deck.in, line 2"),
     ],
 )
@@ -129,6 +132,10 @@ def read(text, output):
         ("y = 1\ny = 2\n", Y["y"] | {"match": "last"}, 2),
         ("y = 1\ny = 2\n", Y["y"] | {"match": "all"}, [1, 2]),
         ("y = 1", Y["y"] | {"unterminated": True}, 1),
+        ("y = 12.50011.250\n", {"pattern": r"y = .{6}(.{6})"}, 11.25),
+        ("y,1,2.5\n", {"pattern": r"y,(\d+)"}, 1),
+        ("y =\n 12\n", {"pattern": r"y =\n\s*(\S+)"}, 12),
+        ("t c\n0.0E+00-1.0E+00\nt c\n1.000-100.000\n", {"column": 2}, [-1, -100]),
         ("t,c\n0,1.0D0\n2,3\n", {"column": "c"}, [1, 3]),
         ("Results\n\nt (s);c (mg/l)\n0;1,5\n2;3,5\n", {"column": "c", "along": "t", "at": 1}, 2.5),
         ("# gauge\n 0 5\n 4 1\n", {"column": 2, "along": 1, "at": [0, 1, 4]}, [5, 4, 1]),
@@ -148,6 +155,18 @@ def test_outputs_are_read_as_programs_write_them(text, output, expected):
         ("y = 1.2", Y["y"], "cut short"),
         ("y = 1.5D+03\n", {"pattern": r"y = ([\d.E+-]+)"}, "takes '1.5' out of '1.5D.03'"),
         ("y = -1.5\n", {"pattern": r"([\d.]+)"}, "takes '1.5' out of '-1.5'"),
+        ("y 11.25\n", {"pattern": r"y.*(\d+\.\d+)"}, "out of '11.25'"),
+        ("y = 1.25-103\n", {"pattern": r"y = ([\d.]+)"}, "out of '1.25-103'"),
+        ("y = 1,250.5\n", {"pattern": r"y = ([\d.]+)"}, "out of '1,250.5'"),
+        ("y = \u22121.25\n", {"pattern": r"y = \D*([\d.]+)"}, "takes '1.25'"),
+        ("y = 1.#INF\n", {"pattern": r"y = ([\d.]+)"}, "out of '1.#INF'"),
+        ("y = 1\ny = NaN\n", {"pattern": r"y = ([\d.]+)", "match": "last"}, "it is NaN"),
+        ("y = \n12 steps\n", Y["y"], "no number after 'y ='"),
+        ("0.000100.000 5\n1.0 2.0\n", {"column": 2}, "line 1"),
+        ("0 1\n1 2\nTotal 3 s\n", {"column": 2}, "line 3"),
+        ("t,c\n5,1\n1e7,2\n", {"column": "c", "along": "t", "at": 1}, "runs from 5"),
+        ("t,c (g/l)\n0,1\n", {"column": "c", "units": "mg/l"}, "written in g/l"),
+        ("t,c\nh,g/l\n0,1\n", {"column": "c", "along": "t", "along_units": "s"}, "written in h"),
         ("t,c\n0,1\n1,2.", {"column": "c"}, "cut short"),
         ("t,c\n0,1\n1\n", {"column": "c"}, "row 3"),
         ("t,c\n0,1\n1,2\n", {"column": "c", "along": "t", "at": [0, 2]}, "runs from 0 to 1"),
@@ -215,6 +234,8 @@ def test_an_old_output_among_the_files_is_not_read():
         ({"outputs": {"y": {"pattern": "y"}}}, "needs one group"),
         ({"outputs": {"x": Y["y"]}}, "'x', which is taken"),
         ({"success": {"pattern": "converged"}}, "did not report success"),
+        ({"environment": {"X": "{{ x }}"}}, "X is not filled in"),
+        ({"outputs": {"y": {"column": "c", "along": "t", "at": ["2020-01-01"]}}}, "is a date"),
         ({"timout": 3}, "did you mean 'timeout'"),
     ],
 )
@@ -389,6 +410,6 @@ def test_the_run_that_tried_the_program_is_not_lost():
     write_program(f'sleep 0.05; cat deck.in >> "$HERE/calls"; {ECHO}', Y)
     with pytest.raises(ShoalError, match="has no 'z'"):
         shoal.run(study(3, exceedance={"z": [1]}), "a.zarr")
-    assert len(calls()) == 1
+    assert len(calls()) == 2  # the second shows that `calls` is only a log
     members = shoal.run(study(3), "a.zarr")["members"]
     assert sorted(map(float, calls())) == sorted(members["y"].values) and not list(Path().glob(".*"))

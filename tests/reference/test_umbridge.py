@@ -11,6 +11,7 @@ import pytest
 
 import shoal
 from shoal import ShoalError
+from shoal.reference.umbridge import Server
 from support import UNIT, eventually, running
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -68,8 +69,8 @@ def test_a_study_of_a_server_has_its_exact_mean_and_knows_its_config(url):
 
 
 def test_a_vector_may_have_one_name(url):
-    model = shoal.load(write(url, inputs=["theta"], outputs={"first": 2, "second": 2}))
-    assert model.predict({"theta": [[2, 3]]})["first"].values.tolist() == [[6, 2]]
+    model = shoal.load(write(url, inputs=["theta"], outputs={"product": 1, "first": 2, "second": 1}))
+    assert model.predict({"theta": [[2, 3]]})["first"].values.tolist() == [[2, 3]]
 
 
 def test_retries_are_bounded_and_members_fail_alone(url):
@@ -82,9 +83,17 @@ def test_retries_are_bounded_and_members_fail_alone(url):
         shoal.load(write(url, timeout=0.5, retries=0)).predict({"a": [-3], "b": 2})
 
 
+def test_a_reply_must_have_the_vectors_that_the_server_declared(url, monkeypatch):
+    model = shoal.load(write(url))
+    monkeypatch.setattr(Server, "_ask", lambda *_: {"output": [[1, 2, 3], [4]]})  # the package's server checks its own
+    with pytest.raises(ShoalError, match=r"vectors of \[3, 1\] numbers"):
+        model.predict({"a": [1], "b": 2})
+
+
 def test_a_wrong_server_is_named(url):
     for keys, message in [
         ({"name": "foreward"}, "did you mean 'forward'"),
+        ({"outputs": {"rest": 3, "product": 1}}, "cut across"),
         ({"inputs": ["a", "b", "c"]}, r"vectors of \[2\] numbers"),
         ({"url": f"http://127.0.0.1:{free_port()}", "retries": 1}, "nothing answers"),
         ({"url": url.replace("//", "//me:secret@")}, "^(?!.*secret).*token_variable"),
