@@ -337,6 +337,8 @@ def _rest_of_number(head: str, written: str, tail: str, commas: bool) -> tuple[s
     def found(pattern: str | re.Pattern[str], text: str) -> str:
         return match[0] if (match := re.search(pattern, text)) else ""
 
+    if head[-1:] in ("", " ", "\n", "=") and tail[:1] == "\n":
+        return "", ""
     signed, whole = written[0] in "+-", found(_NUMERAL, written + tail)
     left, right = "" if signed else found(r"[\d.]*$", head), found(r"^[\d.]*", tail).rstrip(".")
     touching = (left + written + right).count(".") > 1 and "." in written

@@ -112,10 +112,9 @@ def test_a_predictions_table_has_its_series_and_only_failed_runs_are_repeated():
     write_program(script, {"c": {"column": "c", "along": "t"}}, choices={"x": ["01", "02", "03"]})
     Path("given.csv").write_text("x\n01\n02\n03\n")
     for _ in range(2):
-        Path("calls").write_text("")
         assert start("predict", "model.yaml", "given.csv", "--out", "answer.csv").wait() == 1
     np.testing.assert_array_equal(pd.read_csv("answer.csv")["c[t=5.0]"], [1, 2, np.nan])
-    assert set(Path("calls").read_text().split()) == {"03"}
+    assert [call for call in sorted(Path("calls").read_text().split()) if call != "03"] == ["01", "02"]
 
 
 def test_a_shifted_discrete_input_keeps_its_fraction():

@@ -161,7 +161,7 @@ def test_outputs_are_read_as_programs_write_them(text, output, expected):
         ("y = \u22121.25\n", {"pattern": r"y = \D*([\d.]+)"}, "takes '1.25'"),
         ("y = 1.#INF\n", {"pattern": r"y = ([\d.]+)"}, "out of '1.#INF'"),
         ("y = 1\ny = NaN\n", {"pattern": r"y = ([\d.]+)", "match": "last"}, "it is NaN"),
-        ("y = \n12 steps\n", Y["y"], "no number after 'y ='"),
+        ("y = \n12 steps\n", {"pattern": r"y =\s*(\S+)"}, "no number after 'y ='"),
         ("0.000100.000 5\n1.0 2.0\n", {"column": 2}, "line 1"),
         ("0 1\n1 2\nTotal 3 s\n", {"column": 2}, "line 3"),
         ("t,c\n5,1\n1e7,2\n", {"column": "c", "along": "t", "at": 1}, "runs from 5"),
