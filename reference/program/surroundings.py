@@ -38,7 +38,7 @@ class Surroundings:
         cls, home: Home, texts: Iterable[str], scripts: Iterable[Path], covered: Mapping[str, str], own: Collection[str]
     ) -> "Surroundings":
         """Follow the paths in `texts` and `scripts`, and in the scripts that those name. `own` are a member's files."""
-        waiting = [path for path in scripts if is_users(str(path))]
+        waiting = [path for path in scripts if _is_users(str(path))]
         places = [path for text in texts for path in _absolute_paths(text)]
         waiting += filter(is_code, places)
         seen, leads_out = set[Path](), False
@@ -135,9 +135,14 @@ def is_code(path: Path) -> bool:
     return os.path.isfile(path) and (path.suffix in (".py", ".sh") or os.access(path, os.X_OK))  # noqa: PTH113
 
 
+def _is_users(path: str) -> bool:
+    """Shared memory is a usual place for scratch files."""
+    return is_users(f"{path}/") or f"{path}/".startswith("/dev/shm/")
+
+
 def _absolute_paths(text: str) -> Iterator[Path]:
     paths = (os.path.normpath(f"{Path.home() if tilde else ''}{path}") for tilde, path in _ABSOLUTE_PATHS.findall(text))
-    return (Path(path) for path in paths if is_users(f"{path}/") and path.strip("/") and len(path) < 256)
+    return (Path(path) for path in paths if _is_users(path) and path.strip("/") and len(path) < 256)
 
 
 def _words(text: str) -> list[str]:

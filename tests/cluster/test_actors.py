@@ -94,9 +94,9 @@ def test_actors_reserve_the_gpus_that_there_are(device, reserved):
 def test_each_run_of_a_program_has_a_gpu_to_itself(in_tmp_path):
     script = 'mkdir "$HERE/gpu$CUDA_VISIBLE_DEVICES" && sleep 0.05 && rmdir "$HERE/gpu$CUDA_VISIBLE_DEVICES" &&'
     outputs, study = {"gpu": {"pattern": r"(\S+)"}}, {"model": "model.yaml", "inputs": {"x": UNIT}, "members": 96}
-    write_program(f"{script} echo $CUDA_VISIBLE_DEVICES", outputs, gpus=1, cost=0.05)
+    write_program(f"{script} echo $CUDA_VISIBLE_DEVICES", outputs, gpus=1, cost=0.05, parallel=True)
     assert set(shoal.run(study | {"max_failed": 0}, "a.zarr")["members/gpu"].values) <= {0, 1}
-    write_program("true", outputs, gpus=3, cost=0.05)
+    write_program("true", outputs, gpus=3, cost=0.05, parallel=True)
     with pytest.raises(shoal.ShoalError, match="needs 3 GPUs"):
         shoal.run(study, "b.zarr")
 
