@@ -150,6 +150,11 @@ class Untried(Model):
         inputs = {name: Layout.of(values) for name, values in first.items()} | dict(trial.layouts)
         key = _hash([self.fingerprint, sorted((name, layout.shape) for name, layout in inputs.items())])
         known, answers = self._known(key, memory), dict[int, tuple[str, Arrays]]()
+        if not known and trial.count == 1 and (stated := self._stated()):
+            # One run cannot show what runs share. So it takes its turn, and nothing is remembered.
+            problem = _problem(self.name, inputs, stated.outputs, self.constants)
+            code = _Code(self.fingerprint, self.simulator.surroundings)
+            return Tried(self, problem, stated.outputs, stated.seconds, trial.timeout, answers, code, takes_turns=True)
         profile = known or self._try(trial, answers)
         if known and (journal := current_journal()):  # the runs of a trial that was interrupted before their shards
             for member in (member for member in known.tried if member < trial.count):
@@ -163,7 +168,7 @@ class Untried(Model):
         problem = _problem(self.name, inputs, profile.outputs, self.constants)
         seconds = self.simulator.cost or profile.seconds
         code = _Code(self.fingerprint, self.simulator.surroundings, profile.written, self.simulator.parallel is None)
-        if shares := self.simulator.parallel is None and bool(profile.shared) and trial.count > 1:
+        if shares := self.simulator.parallel is None and bool(profile.shared):
             advice = "If it keeps to the folder that it is started in, they run side by side"
             where = f"{profile.shared[0]}, outside a member's folder"
             trial.report(note(f"{self.name} writes to {where}, so its runs take turns. {advice}"))
@@ -187,9 +192,11 @@ class Untried(Model):
             return _PROFILE.validate_python(memory[key])
         around = self.simulator.surroundings
         may_share = self.simulator.parallel is None and around and around.leads_out
-        if (declared := self._declared()) and self.simulator.cost and not may_share:
-            return _Profile(declared, self.simulator.cost)
-        return self._profiles.get(key)
+        return (None if may_share else self._stated()) or self._profiles.get(key)
+
+    def _stated(self) -> _Profile | None:
+        declared, cost = self._declared(), self.simulator.cost
+        return _Profile(declared, cost) if declared and cost else None
 
     def _try(self, trial: Trial, answers: dict[int, tuple[str, Arrays]]) -> _Profile:
         """Run the first member, and others spread by the golden ratio. `answers` takes those that can be kept."""
