@@ -69,10 +69,10 @@ def turn_file(folder: Path, name: str) -> Path:
     return Path(folder if os.access(folder, os.W_OK) else tempfile.gettempdir(), f".shoal-{os.getuid()}-{name}.lock")
 
 
-def change_times(folders: Iterable[Path]) -> dict[Path, int]:
+def change_times(folders: Iterable[Path], most_folders: int = _MOST_LISTED) -> dict[Path, int]:
     """Of the first files in and under `folders`, level by level. Hidden ones, caches and Shoal's own are left out."""
     waiting, found = deque(dict.fromkeys(folders)), dict[Path, int]()
-    for _ in range(_MOST_LISTED):
+    for _ in range(most_folders):
         with contextlib.suppress(OSError, IndexError), os.scandir(waiting.popleft()) as entries:
             for entry in entries:
                 if len(found) == _MOST_LISTED:

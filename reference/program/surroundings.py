@@ -14,7 +14,7 @@ _ABSOLUTE_PATHS = re.compile(r"(?:(?<![\w./)}\"'])|(?<=[\s(=][\"'])|(?<![\w.])(~
 _OWN_FOLDER = re.compile(r"\$\{?0|BASH_SOURCE|__file__|argv\[0\]|@__DIR__|mfilename")
 _IMPORTS = re.compile(r"(?m)(?:^|;)\s*(?:import|from) ([^;#\n]+)")
 _DOCUMENT = re.compile(r"""(?m)(?:^|[{,] ?)["']?(?:model|command)["']?:""")
-_LONGEST_SCRIPT, _END_OF_LOG = 1_000_000, 4096
+_LONGEST_SCRIPT, _END_OF_LOG, _FEW_FOLDERS = 1_000_000, 4096, 20
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,10 @@ class Surroundings:
         """Whether a named file has been added to, as a log is."""
         return _has_grown(self.path(name), *self.ends[name])
 
-    def change_times(self) -> dict[Path, int]:
-        """Of the places, and of the files in them."""
+    def change_times(self, deep: bool = True) -> dict[Path, int]:
+        """Of the places, and of the files in them. Unless it is `deep`, only a few of their folders are entered."""
         places = [Path(os.path.normpath(self.path(name))) for name in self.places]
-        times = change_times(places)
+        times = change_times(places) if deep else change_times(places, len(places) + _FEW_FOLDERS)
         for place in places:
             with contextlib.suppress(OSError):
                 # A scratch file that is deleted again leaves its trace on its folder alone.
@@ -115,12 +115,12 @@ class Lookout:
     def before_run(self) -> None:
         if around := self.surroundings:
             self._ends = {name: _end_of(around.path(name)) for name in self.shared}
-            self._times = around.change_times()
+            self._times = around.change_times(deep=around.leads_out)
 
     def after_run(self) -> None:
         if not (around := self.surroundings):
             return
-        times = around.change_times()
+        times = around.change_times(deep=around.leads_out)
         grown = {path.parent for path in times.keys() - self._times.keys()}
         paths = [path for path, time in times.items() if time != self._times.get(path) and path not in grown]
         changed = [os.path.relpath(path, around.home.path) for path in paths if not is_terminal_output(path)]
