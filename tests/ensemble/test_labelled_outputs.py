@@ -83,14 +83,11 @@ def test_the_report_has_fans_and_maps_with_their_axes():
 
 
 def test_the_report_draws_infinite_intervals_and_lower_limits():
-    tree = shoal.run(STUDY | {"model": declared, "exceedance": {"h": [150], "c": [3]}}, workers=0)
+    asked = {"exceedance": {"h": [150], "c": [3]}, "below": {"h": [150], "c": [7]}}
+    tree = shoal.run(STUDY | {"model": declared} | asked, workers=0)
     statistics = tree["statistics"].to_dataset()
-    for name in ("h", "c"):
-        statistics[f"{name}_below"] = 1 - statistics[f"{name}_exceedance"].rename(
-            {f"{name}_threshold": f"{name}_limit"}
-        )
     statistics["c_mean_low"] = statistics["c_mean_low"] - np.inf
-    tree["statistics"] = statistics.assign_coords(c_limit=[7])
+    tree["statistics"] = statistics
     assert charts(tree, "Maps of h")[3].get_title() == "P(h < 150)"
     assert [line.get_xdata()[0] for line in charts(tree, "Distributions")[0].lines] == [3, 7]
     assert 0 < charts(tree, "Convergence")[0].patches[0].get_height() < 100

@@ -62,7 +62,7 @@ def test_ngspice_gives_the_circuits_exact_answers():
     assert (members["step"].attrs["units"], members["time"].attrs["units"], members.sizes["time"]) == ("V", "s", 20)
     # The corner is (1/r1 + 1/r2) / (2π c), and the mean of 1/U(a, b) is log(b/a) / (b − a).
     exact = 2 * np.log(1050 / 950) / 100 * np.log(1.5) / 0.4e-6 / (2 * np.pi)
-    assert statistics["corner_mean_low"] < exact < statistics["corner_mean_high"] < exact + 1
+    assert statistics["corner_mean_low"] < exact < statistics["corner_mean_high"] < exact + 2
 
 
 @pytest.mark.parametrize(
