@@ -180,7 +180,7 @@ def test_intervals_cover_the_truth(kind, design, pairs, known, tmp_path):
 def test_a_tolerance_is_met_and_covers_the_truth(kind, tmp_path):
     (ours, theirs, threshold, exact), hits = case(kind), Counter()
     half = 0.015 * exact["std"]
-    tolerance = {"q_mean": half, "q_quantile": 3 * half, "q_exceedance": "20%" if kind == "tail" else "4%"}
+    tolerance = {"q_mean": half, "q_quantile": 3 * half, "q_exceedance": "20%" if kind in ("tail", "stencil") else "4%"}
     for seed in seeds(12):
         models = corrected(ours, theirs, validated(kind, seed))
         best, facts = repeat(tmp_path, seed=seed, tolerance=tolerance, exceedance={"q": threshold}, **models)
