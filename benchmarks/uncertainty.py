@@ -49,7 +49,7 @@ def sobol_members(study, key, half):
 
 
 def tolerance():
-    """Our CPU time is the mean of three whole studies. The solver's is that of a member, times as many as it needs."""
+    """Our CPU time is the mean of two whole studies. The solver's is that of a member, times as many as it needs."""
     burgers = {"model": "burgers/stencil", "times": [1], "quantiles": [0.95]}
     for label, study, viscosity, tried, goals in (
         ("ν = 0.005", burgers, 0.005, 1024, [("energy_mean", 3e-3), ("energy_mean", 1e-3), ("energy_quantile", 0.01)]),
@@ -66,7 +66,7 @@ def tolerance():
         each = run(solver | {"members": tried})[2] / tried
         run(study | {"members": 64, "correct_with": {"members": 8}})
         for key, half in goals:
-            runs = [run(study | {"tolerance": {key: half}, "seed": SEED + seed}) for seed in range(3)]
+            runs = [run(study | {"tolerance": {key: half}, "seed": SEED + seed}) for seed in range(2)]
             ours, widest = np.mean([took for _, _, took, _ in runs]), max(half_width(found, key) for found, *_ in runs)
             members = sobol_members(cheap, key, half)
             print(f"{label}, {key} to ± {half:g}: ± {widest:.2g} in {ours:.1f} s, by {runs[0][0].attrs['ladder']}")

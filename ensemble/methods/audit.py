@@ -86,7 +86,7 @@ def run_audit(session: Session, setup: Setup, audit: Audit, budget: Budget) -> F
         if audit.whole or not search.widen():
             break
     evidence = [
-        Evidence(runs, plans[name].points, step, _stratify(shells, runs), True)
+        Evidence(runs, plans[name].points, step, search.strata_of(shells, runs), True)
         for step, (name, runs) in enumerate(random.items())
     ]
     for members, runs in search.rounds:
@@ -124,11 +124,6 @@ def _extreme_pairs(setup: Setup, audit: Audit) -> int:
 
 def _table(runs: xr.Dataset, name: str) -> np.ndarray:
     return runs[name].values.reshape(runs.sizes["member"], -1)
-
-
-def _stratify(shells: list[Shells], runs: xr.Dataset) -> np.ndarray:
-    table = cache(lambda name: _table(runs, name))
-    return stratify(shells, lambda column: table(column.name)[:, column.cell], runs.sizes["member"])
 
 
 class _Usual(NamedTuple):
@@ -170,7 +165,10 @@ class _Search:
             for name in _quantities(setup)
         }
         self.table = cache(lambda name: _table(self.members, name))
-        self.extremes, self.centres = self._find_extremes(), list(self._find_centres())
+        self.centres = list(self._find_centres())
+        # As many random pairs as members reach as far into the tails.
+        self.extremes = self._find_extremes() if setup.draws.count > audit.members else {}
+        self.values_at = {(column, m): self._column(column)[m] for (column, _), m in self.extremes.items()}
         self.tails: dict[tuple[Column, int], Shells] = {}
         # The tails in which more than the last member has been a surprise. The others get two pairs in each shell.
         self.deep: set[tuple[Column, int]] = set()
@@ -197,7 +195,15 @@ class _Search:
         strata[list(certain)] = CERTAIN
         budgets = (max(pairs - len(certain), 0), round(self.audit.members / 2 * min(math.sqrt(len(self.deep)), 2)))
         order = generator(self.setup.study.seed, Stream.BOUNDARY, 0).random(count, np.float32)
-        return shells, strata, choose(strata, _stratify(shells, self.random), budgets, order, self.gaps)
+        return shells, strata, choose(strata, self.strata_of(shells, self.random), budgets, order, self.gaps)
+
+    def strata_of(self, shells: list[Shells], runs: xr.Dataset) -> np.ndarray:
+        """Those of fresh pairs. An extreme member stands for all that lies beyond it, which must not count twice."""
+        table = cache(lambda name: _table(runs, name))
+        strata = stratify(shells, lambda column: table(column.name)[:, column.cell], runs.sizes["member"])
+        for (column, side), member in self.extremes.items():
+            strata[side * table(column.name)[:, column.cell] > side * self.values_at[column, member]] = CERTAIN
+        return strata
 
     def solve(self, chosen: np.ndarray, budget: Budget) -> None:
         if not len(members := chosen[~np.isin(chosen, list(self.gaps))]):

@@ -38,7 +38,7 @@ _PILOT_PAIRS, _PILOT_SHARE, _MOST_PILOT_PAIRS = 16, 8, 512
 _PILOT_MEMBERS, _PILOT_BYTES, _PILOT_SECONDS = (64, 4096), 5e7, 0.1
 # An audit's part of a statistic's variance, in units of τ²/m for m pairs whose errors have the variance τ². These are
 # rough, and only choose the models: the numbers of runs follow the intervals as they come.
-_AUDIT_FACTORS = {"mean": 1.5, "std": 2.0, "quantile": 4.0, "exceedance": 4.0, "below": 4.0}
+_AUDIT_FACTORS = {"mean": 1.5, "std": 2.0, "quantile": 20.0, "exceedance": 20.0, "below": 20.0}
 # A Latin hypercube cannot be extended, so it is planned with this much to spare.
 _HYPERCUBE_MARGIN = 1.6
 

@@ -66,7 +66,12 @@ def test_the_audit_and_the_sobol_indices_know_of_a_correlation():
     assert tree["statistics/input"].values.tolist() == ["a+c", "b"]
     shares = np.array([2 + 2 * r, 1]) / (3 + 2 * r)
     for order in ("first", "total"):
-        np.testing.assert_allclose(tree[f"statistics/y_sobol_{order}"], shares, atol=0.02)
+        np.testing.assert_allclose(tree[f"statistics/y_sobol_{order}_raw"], shares, atol=0.02)
+        # The reference's term a c adds 1 + r² to the pair's variance.
+        true = np.array([3 + 2 * r + r * r, 1]) / (4 + 2 * r + r * r)
+        assert (
+            (tree[f"statistics/y_sobol_{order}_low"] < true) & (true < tree[f"statistics/y_sobol_{order}_high"])
+        ).all()
 
 
 def test_a_correlation_is_part_of_a_store_and_leaves_other_inputs_alone():

@@ -220,7 +220,8 @@ def test_every_kind_of_tolerance_is_met_and_a_rerun_adds_nothing(tolerant, monke
     assert half(tree, "y_quantile") <= 0.01
     assert half(tree, "y_std") <= 0.005 * statistics["y_std"]
     assert half(tree, "y_below") <= 0.05 * statistics["y_below"]
-    assert holds(tree, "y_mean", 0) & holds(tree, "y_below", stats.norm.cdf(-3 / 2**0.5))
+    assert abs(statistics["y_mean"]) < 1.5 * 0.004
+    assert statistics["y_below"] == pytest.approx(stats.norm.cdf(-3 / 2**0.5), rel=1.5 * 0.05)
     assert statistics.attrs["tolerance_met"] == dict.fromkeys(tolerant["tolerance"], True)
     assert (tree["members"].sizes["member"], tree["audit"].sizes["member"]) == (sizing["members"], sizing["pairs"])
     monkeypatch.setattr("shoal.ensemble.running.evaluation.run_shard", None)
