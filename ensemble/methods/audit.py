@@ -61,9 +61,9 @@ def audit_plans(setup: Setup, audit: Audit) -> dict[str, Plan]:
     return plans | {AUDIT: Plan(Paired(setup.model, audit.solver, True, below), draws, setup.times, keep)}
 
 
-def aimed_levels(setup: Setup) -> tuple[float, ...]:
-    """The quantiles that are audited as thresholds are: those far out, and all if one has a tolerance."""
-    every = any(goal.statistic == "quantile" for goal in setup.study.goals)
+def aimed_levels(setup: Setup, name: str) -> tuple[float, ...]:
+    """The quantiles that are audited as thresholds are: those far out, and all if they have a tolerance."""
+    every = any((goal.output, goal.statistic) == (name, "quantile") for goal in setup.study.goals)
     return tuple(p for p in sorted(set(setup.study.quantiles)) if every or min(p, 1 - p) < _FAR_LEVEL)
 
 
@@ -101,7 +101,7 @@ def run_audit(session: Session, setup: Setup, audit: Audit, budget: Budget) -> F
         [setup.residuals, *(r.residuals for r in audit.rungs)],
         evidence,
         strata,
-        aimed_levels(setup),
+        {name: aimed_levels(setup, name) for name in _quantities(setup)},
     )
 
 
@@ -113,8 +113,10 @@ def _quantities(setup: Setup) -> dict[str, int]:
 
 def _threshold_pairs(setup: Setup, audit: Audit) -> int:
     """As many as there are random pairs, and up to four times that for several thresholds, times or designs."""
-    levels = len(aimed_levels(setup))
-    cuts = sum((len(setup.plan.thresholds(name)) + levels) * cells for name, cells in _quantities(setup).items())
+    cuts = sum(
+        (len(setup.plan.thresholds(name)) + len(aimed_levels(setup, name))) * cells
+        for name, cells in _quantities(setup).items()
+    )
     return round(audit.members * min(math.sqrt(cuts), 4))
 
 
@@ -273,9 +275,9 @@ class _Search:
 
     def _find_centres(self) -> Iterator[tuple[Column, float]]:
         """The values of the members' model at which the reference is expected to meet a threshold or a quantile."""
-        levels = aimed_levels(self.setup)
         for name, usual in self.usual.items():
             thresholds, (offsets, slopes) = self.setup.plan.thresholds(name), usual.line
+            levels = aimed_levels(self.setup, name)
             for cell in np.flatnonzero(slopes).tolist() if thresholds or levels else ():
                 if not np.isnan(values := self._column(column := Column(name, cell))).all():
                     centres = [(threshold - offsets[cell]) / slopes[cell] for threshold in thresholds]

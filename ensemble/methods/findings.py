@@ -77,7 +77,8 @@ class Findings:
     residuals: list[Residuals]
     evidence: list[Evidence]
     strata: np.ndarray
-    aimed_levels: tuple[float, ...] = ()
+    # For each quantity, the quantiles that the strata aim at.
+    aimed_levels: dict[str, tuple[float, ...]]
 
     @property
     def direct(self) -> list[Evidence]:
@@ -93,7 +94,7 @@ class Findings:
             between = [] if direct or between_name(name, 0) not in some.runs else [some.runs[between_name(name, 0)]]
             arrays += [some.runs[name], some.runs[f"{name}_error"], *between]
             parts.append(_Part(some.step, some.stratum, some.fresh, bool(between)))
-        return Assembly(parts, self.strata, None if plan.outputs[name].is_field else self.aimed_levels), arrays
+        return Assembly(parts, self.strata, self.aimed_levels.get(name)), arrays
 
 
 def known_errors(plan: Plan, residuals: Residuals, name: str) -> xr.DataArray:
