@@ -41,8 +41,7 @@ def corrected_probabilities(sample: Sample, pairs: Pairs) -> Arrays:
     """1 − F at each cut, within the shares of members that the error bound leaves above it for sure and at most."""
     request, line, kept = sample.request, pairs.line, len(sample.values) > 0
     cuts = np.broadcast_to(np.array(request.cuts)[:, np.newaxis], sample.moments.above.shape).copy()
-    raw = sample.moments.above / sample.count
-    plain, counts = raw, None
+    plain, counts = sample.moments.above / sample.count, None
     if kept:
         plain = 1 - _share_up_to(sample.ordered, *line, cuts)
         counts = sample.above_by_replicate(ratio(cuts - line.offset, line.slope)) if request.replicates else None
@@ -62,8 +61,9 @@ def corrected_probabilities(sample: Sample, pairs: Pairs) -> Arrays:
     )
     if kept and not pairs.unknown:
         sure, possible = (1 - _share_up_to(sample.ordered, *line, cuts + gap) for gap in (pairs.bound, -pairs.bound))
-        floor = np.minimum(share_bounds(sample, sure, request.members)[0], share_bounds(sample, best, trials)[0])
-        ceiling = np.maximum(share_bounds(sample, possible, request.members)[1], share_bounds(sample, best, trials)[1])
+        best_low, best_high = share_bounds(sample, best, trials)
+        floor = np.minimum(share_bounds(sample, sure, request.members)[0], best_low)
+        ceiling = np.maximum(share_bounds(sample, possible, request.members)[1], best_high)
         low, high = np.maximum(low, floor), np.minimum(high, ceiling)
     found = as_probabilities(request, best, np.clip(low, 0, best), np.clip(high, best, 1))
     parts = {"exceedance": slice(len(request.thresholds)), "below": slice(len(request.thresholds), None)}
@@ -216,7 +216,7 @@ def _moved_variance(members: _Members, pairs: Pairs, cut: np.ndarray, width: np.
     step is less than 1: x/2 − x²/12 for x = |e|/w ≤ 2, and else 1 − 2/(3x).
     """
     variance = np.zeros(len(cut))
-    for block in (block for block in pairs.blocks if block.unsolved and block.share):
+    for block in (block for block in pairs.blocks if block.unsolved):
         ordered = members.strata.get(block.stratum, members.whole)
         steps = _mean_square_steps(ordered, *pairs.line, cut, width, np.subtract(block.after, block.before, order="C"))
         variance += block.share**2 * block.unsolved / len(block.after) * steps

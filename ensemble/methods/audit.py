@@ -14,7 +14,7 @@ from shoal.core.problem import Arrays
 from shoal.core.progress import note, silent
 from shoal.ensemble.estimators.pairs import BOUND_FACTOR, Line, fit_line
 from shoal.ensemble.estimators.strata import CERTAIN, Shells, choose, extremes, stratify
-from shoal.ensemble.methods.findings import Evidence, Findings, known_errors, reference_values
+from shoal.ensemble.methods.findings import Evidence, Findings, by_cells, known_errors, reference_values
 from shoal.ensemble.methods.setup import Audit, Setup
 from shoal.ensemble.running.budget import Budget
 from shoal.ensemble.running.plan import Plan
@@ -124,10 +124,6 @@ def _extreme_pairs(setup: Setup, audit: Audit) -> int:
     return max(2 * len(_quantities(setup)), 4, min(audit.members // 8, 32))
 
 
-def _table(runs: xr.Dataset, name: str) -> np.ndarray:
-    return runs[name].values.reshape(runs.sizes["member"], -1)
-
-
 class _Usual(NamedTuple):
     """What the random pairs show of a quantity, cell by cell: the `line` to the reference, and errors from it.
 
@@ -160,17 +156,16 @@ class _Search:
         self.members = session.find(MEMBERS, setup.plan).group.open()
         self.usual = {
             name: _Usual.of(
-                _table(random, name),
-                _table(random, f"{name}_error"),
+                by_cells(random, name),
+                by_cells(random, f"{name}_error"),
                 known_errors(setup.plan, setup.residuals, name).values,
             )
             for name in _quantities(setup)
         }
-        self.table = cache(lambda name: _table(self.members, name))
+        self.table = cache(lambda name: by_cells(self.members, name))
         self.centres = list(self._find_centres())
         # As many random pairs as members reach as far into the tails.
         self.extremes = self._find_extremes() if setup.draws.count > audit.members else {}
-        self.values_at = {(column, m): self._column(column)[m] for (column, _), m in self.extremes.items()}
         self.tails: dict[tuple[Column, int], Shells] = {}
         # The tails in which more than the last member has been a surprise. The others get two pairs in each shell.
         self.deep: set[tuple[Column, int]] = set()
@@ -201,10 +196,10 @@ class _Search:
 
     def strata_of(self, shells: list[Shells], runs: xr.Dataset) -> np.ndarray:
         """Those of fresh pairs. An extreme member stands for all that lies beyond it, which must not count twice."""
-        table = cache(lambda name: _table(runs, name))
+        table = cache(lambda name: by_cells(runs, name))
         strata = stratify(shells, lambda column: table(column.name)[:, column.cell], runs.sizes["member"])
         for (column, side), member in self.extremes.items():
-            strata[side * table(column.name)[:, column.cell] > side * self.values_at[column, member]] = CERTAIN
+            strata[side * table(column.name)[:, column.cell] > side * self._column(column)[member]] = CERTAIN
         return strata
 
     def solve(self, chosen: np.ndarray, budget: Budget) -> None:
@@ -222,8 +217,8 @@ class _Search:
         self.rounds.append((members, runs := self.session.evaluate(TARGETED, paired, ANY_SHARE)))
         gaps = {}
         for name, usual in self.usual.items():
-            answers = _table(runs, name)
-            gap = np.abs(answers - _table(runs, f"{name}_error") - usual.line(answers))
+            answers = by_cells(runs, name)
+            gap = np.abs(answers - by_cells(runs, f"{name}_error") - usual.line(answers))
             gaps[name] = np.where(np.isnan(answers), 0, gap)
         self.gaps |= {int(member): {n: some[row] for n, some in gaps.items()} for row, member in enumerate(members)}
 
@@ -263,8 +258,9 @@ class _Search:
         ends = []
         for name, found in reduce(tasks, self.session.workers).items():
             for side, members, scores in zip((-1, 1), found["member"], found["score"], strict=True):
+                furthest = scores.argmax()
                 for cell in np.flatnonzero(scores).tolist():
-                    later = name not in self.usual or cell != scores.argmax()
+                    later = name not in self.usual or cell != furthest
                     ends.append((later, -scores[cell], Column(name, cell), side, int(members[cell])))
         most, members, chosen = _extreme_pairs(self.setup, self.audit), set(), {}
         for *_, column, side, member in sorted(ends):

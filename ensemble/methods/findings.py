@@ -56,6 +56,11 @@ class Assembly:
         return replace(Pairs.of(joined, self.strata[present], known, fit), aimed_levels=self.aimed_levels)
 
 
+def by_cells(runs: xr.Dataset, name: str) -> np.ndarray:
+    """A stored variable as (member, cell)."""
+    return runs[name].values.reshape(runs.sizes["member"], -1)
+
+
 def reference_values(answers: np.ndarray, errors: np.ndarray, exact: Sequence[float] = ()) -> np.ndarray:
     """The answers less their errors. Rounding must not move one off a whole number or an `exact` value."""
     values = answers.astype(float) - errors

@@ -19,7 +19,7 @@ from shoal.core.progress import note
 from shoal.ensemble.estimators.allocation import allocate, ladders
 from shoal.ensemble.estimators.intervals import ratio, student
 from shoal.ensemble.estimators.pairs import fit_line
-from shoal.ensemble.methods.findings import reference_values
+from shoal.ensemble.methods.findings import by_cells, reference_values
 from shoal.ensemble.methods.setup import Audit, Rung, Setup
 from shoal.ensemble.methods.statistics import Estimates, estimate_outputs
 from shoal.ensemble.methods.tolerance import AIM, check_reachable, first_members, may_be_zero, round_members
@@ -193,7 +193,7 @@ def _rate(setup: Setup, own: Arrays) -> float:
 def _error_variances(pairs: xr.Dataset, name: str, models: int) -> np.ndarray:
     """(lower, upper, cell): what a line through one model's answers leaves of the variance of a later one's."""
     names = (name, *(between_name(name, place) for place in range(models - 2)), f"{name}_error")
-    answers = [pairs[key].values.reshape(pairs.sizes["member"], -1) for key in names]
+    answers = [by_cells(pairs, key) for key in names]
     table = np.array([*answers[:-1], reference_values(answers[0], answers[-1])], float)
     table, variances = table[:, ~np.isnan(table[..., 0]).any(axis=0)], np.zeros((models, models, table.shape[-1]))
     for lower, upper in zip(*np.triu_indices(models, 1), strict=True) if table.shape[1] > 1 else ():
@@ -242,7 +242,7 @@ def _of_all(setup: Setup, pairs: xr.Dataset, models: int) -> _Demand:
     """Without a tolerance, a ladder serves the means of all quantities, each against its own variance."""
     errors = np.zeros((models, models))
     for name in (name for name in setup.plan.measured if name in pairs):
-        variance = np.nanvar(pairs[name].values.reshape(pairs.sizes["member"], -1), axis=0)
+        variance = np.nanvar(by_cells(pairs, name), axis=0)
         errors += ratio(_error_variances(pairs, name, models), variance).mean(axis=-1)
     return _Demand(0, errors, False)
 
